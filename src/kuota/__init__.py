@@ -1,0 +1,1 @@
+"""A job queue and GPU quota controller for Kubernetes."""

@@ -1,0 +1,57 @@
+"""Plain JSON documents: paths into them, copies, and patches between them."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+
+def dig(document: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path. A null counts as absent, as it does for Kubernetes."""
+    for key in path.split("."):
+        if not isinstance(document, dict) or (document := document.get(key)) is None:
+            return default
+    return document
+
+
+def reach(document: Json, path: str) -> Json:
+    """The object at a dotted path, made if it is absent."""
+    for key in path.split("."):
+        if document.get(key) is None:
+            document[key] = {}
+        document = document[key]
+    return document
+
+
+def put(document: Json, path: str, value: Any) -> None:
+    """Set the value at a dotted path; None removes it."""
+    parent, _, key = path.rpartition(".")
+    if value is not None:
+        (reach(document, parent) if parent else document)[key] = value
+    else:
+        (dig(document, parent, {}) if parent else document).pop(key, None)
+
+
+def clone(document: T) -> T:
+    copy: T = msgspec.json.decode(msgspec.json.encode(document))
+    return copy
+
+
+def to_json(value: object) -> Json:
+    document: Json = msgspec.json.decode(msgspec.json.encode(value))
+    return document
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The RFC 7386 patch that turns `old` into `new`."""
+    patch: Json = {key: None for key, value in old.items() if key not in new and value is not None}
+    for key, value in new.items():
+        before = old.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            if inner := merge_patch(before, value):
+                patch[key] = inner
+        elif before != value:
+            patch[key] = value
+    return patch

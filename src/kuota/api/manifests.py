@@ -1,0 +1,84 @@
+"""Reads YAML and JSON files the way that kubectl does."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+from kuota.api.documents import Json
+from kuota.api.errors import InvalidError
+
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 5_000_000
+
+_TAG = "tag:yaml.org,2002:"
+_TRUE = ("y", "yes", "true", "on")
+_BOOLEANS = [spell(w) for w in (*_TRUE, "n", "no", "false", "off") for spell in (str, str.title, str.upper)]
+# Go's YAML 1.1 differs from PyYAML's: y, n and 1e3 are typed; dates and 1:30 are text.
+_SCALARS = {
+    "bool": "|".join(_BOOLEANS),
+    "int": r"[-+]?(?:0b[01_]+|0o?[0-7_]+|0x[0-9a-fA-F_]+|0|[1-9][0-9_]*)",
+    "float": r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?",
+    "null": "~|null|Null|NULL|",
+    "merge": "<<",
+}
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(_TAG + tag, re.compile(f"(?:{pattern})\\Z")) for tag, pattern in _SCALARS.items()]
+    }
+    bool_values = {word.lower(): word.lower() in _TRUE for word in _BOOLEANS}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = Counter(key.value for key, _ in node.value if key.tag == _TAG + "str")
+        for key, _ in node.value:
+            if key.tag == _TAG + "str" and keys[key.value] > 1:
+                raise yaml.MarkedYAMLError(
+                    problem=f"key {key.value!r} is repeated", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def read_manifests(data: bytes, source: str) -> list[Json]:
+    """Every object in a file, with Lists flattened. `source` names the file in errors."""
+    if len(data) > MAX_BYTES:
+        raise InvalidError(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
+    try:
+        _check_extent(data)
+        documents = [document for document in yaml.load_all(data, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InvalidError(f"{source}:{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InvalidError(f"{source}: {str(error).splitlines()[0]}") from None
+    objects = []
+    for document in documents:
+        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
+        objects += document["items"] if is_list and isinstance(document.get("items"), list) else [document]
+    if not all(isinstance(obj, dict) for obj in objects):
+        raise InvalidError(f"{source}: expected Kubernetes objects, with apiVersion and kind")
+    return objects
+
+
+def _check_extent(data: bytes) -> None:
+    """Refuse deep nesting and alias bombs before anything is built from them."""
+    values = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(data, _Loader):
+        values += sizes.get(event.anchor, MAX_VALUES) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if len(opened) > MAX_DEPTH:
+            raise InvalidError(f"nested more than {MAX_DEPTH} deep")
+        if values > MAX_VALUES:
+            raise InvalidError(f"an alias is undefined, or the file expands past {MAX_VALUES:,} values")

@@ -1,0 +1,214 @@
+"""The rules that a schema cannot state. Each problem is a line that starts with its field."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+
+from kuota.api import names, quantity
+from kuota.api.checks import MULTIKUEUE_CONTROLLER, AdmissionCheck
+from kuota.api.documents import dig
+from kuota.api.errors import InvalidError
+from kuota.api.pods import PodTemplate, pod_requests
+from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
+from kuota.api.selectors import LabelSelector
+from kuota.api.workload import MAX_POD_SETS, PodSet, Workload
+
+Problems = Iterator[str]
+_TOPOLOGY_FIELDS = (
+    "required",
+    "preferred",
+    "unconstrained",
+    "podSetGroupName",
+    "podSetSliceRequiredTopology",
+    "podSetSliceSize",
+    "podsetSliceRequiredTopologyConstraints",
+)
+
+
+def unsupported(field: str, feature: str) -> str:
+    return f"{field}: kuota does not implement {feature}"
+
+
+def flavor_problems(flavor: ResourceFlavor) -> Problems:
+    spec = flavor.spec
+    if spec.topology_name:
+        yield unsupported("spec.topologyName", "topology-aware placement")
+    yield from _label_problems("spec.nodeLabels", spec.node_labels)
+    for index, taint in enumerate(spec.node_taints):
+        yield from _label_problems(f"spec.nodeTaints[{index}]", {taint.key: taint.value})
+    for index, toleration in enumerate(spec.tolerations):
+        field = f"spec.tolerations[{index}]"
+        if toleration.key:
+            yield from _label_problems(field, {toleration.key: toleration.value})
+        if toleration.operator not in ("", "Equal", "Exists"):
+            yield f"{field}.operator: must be Equal or Exists"
+        elif toleration.operator == "Exists" and toleration.value:
+            yield f"{field}.value: must be empty when the operator is Exists"
+        elif toleration.operator != "Exists" and not toleration.key:
+            yield f"{field}.operator: must be Exists when the key is empty"
+        if toleration.effect not in ("", "NoSchedule", "PreferNoSchedule", "NoExecute"):
+            yield f"{field}.effect: must be NoSchedule, PreferNoSchedule or NoExecute"
+        if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
+            yield f"{field}.effect: must be NoExecute when tolerationSeconds is set"
+
+
+def cluster_queue_problems(queue: ClusterQueue) -> Problems:
+    spec = queue.spec
+    if spec.concurrent_admission_policy is not None:
+        yield unsupported("spec.concurrentAdmissionPolicy", "concurrent admission")
+    lonely = None if spec.cohort_name else "the queue is in no cohort"
+    yield from _quota_problems(spec.resource_groups, lonely, lends_own_only=True)
+    yield from _weight_problems(spec.fair_sharing)
+    if spec.namespace_selector:
+        yield from selector_problems("spec.namespaceSelector", spec.namespace_selector)
+    if spec.preemption.reclaim_within_cohort == "Never" != spec.preemption.borrow_within_cohort.policy:
+        yield "spec.preemption.borrowWithinCohort: needs a reclaimWithinCohort other than Never"
+    search = spec.flavor_fungibility
+    if search.preference and "MayStopSearch" in (search.when_can_borrow, search.when_can_preempt):
+        yield "spec.flavorFungibility.preference: needs whenCanBorrow and whenCanPreempt to be TryNextFlavor"
+
+
+def cohort_problems(cohort: Cohort) -> Problems:
+    lonely = None if cohort.spec.parent_name else "the cohort has no parent"
+    yield from _quota_problems(cohort.spec.resource_groups, lonely, lends_own_only=False)
+    yield from _weight_problems(cohort.spec.fair_sharing)
+
+
+def local_queue_problems(queue: LocalQueue, old: LocalQueue | None = None) -> Problems:
+    if old and old.spec.cluster_queue != queue.spec.cluster_queue:
+        yield "spec.clusterQueue: cannot be changed; make a new LocalQueue"
+    yield from _weight_problems(queue.spec.fair_sharing)
+
+
+def check_problems(check: AdmissionCheck, old: AdmissionCheck | None = None) -> Problems:
+    if old and old.spec.controller_name != check.spec.controller_name:
+        yield "spec.controllerName: cannot be changed; make a new AdmissionCheck"
+    if check.spec.controller_name == MULTIKUEUE_CONTROLLER:
+        yield unsupported("spec.controllerName", "MultiKueue")
+
+
+def selector_problems(field: str, selector: LabelSelector) -> Problems:
+    yield from _label_problems(f"{field}.matchLabels", selector.match_labels)
+    for index, test in enumerate(selector.match_expressions):
+        at = f"{field}.matchExpressions[{index}]"
+        if test.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+            yield f"{at}.operator: must be In, NotIn, Exists or DoesNotExist"
+        elif bool(test.values) != (test.operator in ("In", "NotIn")):
+            yield f"{at}.values: must {'be empty' if test.values else 'not be empty'} for {test.operator}"
+        yield from _label_problems(at, {test.key: ""})
+
+
+def workload_problems(workload: Workload) -> Problems:
+    spec = workload.spec
+    yield from annotation_problems("metadata.annotations", workload.metadata.annotations)
+    yield from pod_set_problems(spec.pod_sets)
+    if spec.preemption_gates:
+        yield unsupported("spec.preemptionGates", "gated preemption")
+    if spec.queue_name and not names.is_subdomain(spec.queue_name):
+        yield f"spec.queueName: {spec.queue_name!r} is not the name of a LocalQueue"
+    if ref := spec.priority_class_ref:
+        if spec.priority is None:
+            yield "spec.priority: must be set together with a priority class"
+        if ref.of_workloads != (ref.kind == "WorkloadPriorityClass"):
+            yield f"spec.priorityClassRef: {ref.group} has no kind {ref.kind}"
+
+
+def annotation_problems(field: str, annotations: Mapping[str, str]) -> Problems:
+    for key, value in annotations.items():
+        if (feature := names.UNSUPPORTED_ANNOTATIONS.get(key)) and value != "false":
+            yield unsupported(f"{field}[{key}]", feature)
+    gates = annotations.get(names.ADMISSION_GATED_BY)
+    if gates and not all("/" in gate and names.is_qualified_name(gate.strip()) for gate in gates.split(",")):
+        yield f"{field}[{names.ADMISSION_GATED_BY}]: must list controllers, such as example.com/budget"
+
+
+def pod_set_problems(pod_sets: list[PodSet]) -> Problems:
+    if not 1 <= len(pod_sets) <= MAX_POD_SETS:
+        yield f"podSets: there must be 1 to {MAX_POD_SETS}, not {len(pod_sets)}"
+    if sum(pod_set.min_count is not None for pod_set in pod_sets) > 1:
+        yield "podSets: only one may have a minCount"
+    for name in _repeated(pod_set.name for pod_set in pod_sets):
+        yield f"podSets: two are named {name!r}"
+    for pod_set in pod_sets:
+        field = f"podSets[{pod_set.name}]"
+        if not names.is_dns_label(pod_set.name):
+            yield f"{field}.name: must be up to 63 lower-case letters, digits and dashes"
+        if pod_set.min_count is not None and pod_set.min_count > pod_set.count:
+            yield f"{field}.minCount: must not be above count"
+        for key in _TOPOLOGY_FIELDS:
+            if (pod_set.topology_request or {}).get(key):
+                yield unsupported(f"{field}.topologyRequest.{key}", "topology-aware placement")
+        yield from _template_problems(f"{field}.template", pod_set)
+
+
+def _template_problems(field: str, pod_set: PodSet) -> Problems:
+    try:
+        spec = msgspec.json.decode(pod_set.template, type=PodTemplate).spec
+        annotations = msgspec.convert(dig(pod_set.unpack(), "metadata.annotations", {}), dict[str, str])
+        yield from annotation_problems(f"{field}.metadata.annotations", annotations)
+        if spec.resource_claims:
+            yield unsupported(f"{field}.spec.resourceClaims", "dynamic resource allocation (DRA)")
+        if "pods" in pod_requests(spec):
+            yield f"{field}.spec: pods is counted by kuota, and cannot be requested"
+    except (msgspec.ValidationError, InvalidError) as error:
+        yield f"{field}: {error}"
+
+
+def _quota_problems(groups: list[ResourceGroup], lonely: str | None, lends_own_only: bool) -> Problems:
+    for name in _repeated(name for group in groups for name in group.covered_resources):
+        yield f"spec.resourceGroups: resource {name} is covered twice"
+    for name in _repeated(flavor.name for group in groups for flavor in group.flavors):
+        yield f"spec.resourceGroups: flavor {name} is listed twice"
+    for g, group in enumerate(groups):
+        for name in group.covered_resources:
+            if not names.is_qualified_name(name):
+                yield f"spec.resourceGroups[{g}].coveredResources: {name!r} is not a resource name"
+        for f, flavor in enumerate(group.flavors):
+            field = f"spec.resourceGroups[{g}].flavors[{f}].resources"
+            if sorted(quota.name for quota in flavor.resources) != sorted(group.covered_resources):
+                yield f"{field}: must list exactly the coveredResources, {', '.join(group.covered_resources)}"
+            for r, quota in enumerate(flavor.resources):
+                limits = {"borrowingLimit": quota.borrowing_limit, "lendingLimit": quota.lending_limit}
+                problems = list(
+                    _amount_problems(f"{field}[{r}]", {"nominalQuota": quota.nominal_quota, **limits})
+                )
+                yield from problems
+                for key, limit in limits.items():
+                    if lonely and limit is not None:
+                        yield f"{field}[{r}].{key}: must be unset, since {lonely}"
+                lent = quota.lending_limit or 0
+                if (
+                    lends_own_only
+                    and not problems
+                    and quantity.parse(lent) > quantity.parse(quota.nominal_quota)
+                ):
+                    yield f"{field}[{r}].lendingLimit: must not be above nominalQuota"
+
+
+def _weight_problems(sharing: FairSharing | None) -> Problems:
+    return _amount_problems("spec.fairSharing", {"weight": sharing.weight if sharing else None})
+
+
+def _amount_problems(field: str, amounts: Mapping[str, quantity.Quantity | None]) -> Problems:
+    for key, amount in amounts.items():
+        try:
+            if amount is not None and quantity.parse(amount) < 0:
+                yield f"{field}.{key}: must not be negative"
+        except InvalidError as error:
+            yield f"{field}.{key}: {error}"
+
+
+def _label_problems(field: str, labels: Mapping[str, str]) -> Problems:
+    for key, value in labels.items():
+        if not names.is_qualified_name(key):
+            yield f"{field}: {key!r} is not a valid key"
+        if not names.is_label_value(value):
+            yield f"{field}: {value!r} is not a valid value"
+
+
+def _repeated(values: Iterable[str]) -> Iterator[str]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            yield value
+        seen.add(value)

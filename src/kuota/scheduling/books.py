@@ -1,0 +1,135 @@
+"""Moves entries between the line and the two books of usage, and keeps every index in step."""
+
+from kuota.scheduling.catalog import Catalog
+from kuota.scheduling.entries import Decision, Entry, Grant, Wait
+from kuota.scheduling.line import Batch
+from kuota.scheduling.queues import Local, Queue, Tree
+from kuota.scheduling.quota import HELD, PLANNED
+from kuota.scheduling.reasons import Behind, Reason
+
+
+class Books:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.due: dict[Tree, None] = {}  # trees that need a cycle
+        self.decisions: list[Decision] = []
+        self.changed: set[Queue | Local] = set()  # whose counts or usage changed
+        self.lined_up_in: dict[Entry, Queue] = {}
+
+    def local_of(self, entry: Entry) -> Local:
+        return self.catalog.local(entry.ticket.local_queue)
+
+    def enqueue(self, entry: Entry) -> None:
+        """Put an entry without quota in its line, or beside it if something is in the way."""
+        local = self.local_of(entry)
+        self._count_waiting(entry, local, True)
+        entry.obstacle = entry.ticket.obstacle or self.catalog.obstacle(local)
+        queue = self.catalog.queue_behind(local)
+        if entry.obstacle or queue is None:
+            self.tell(entry, entry.obstacle)
+            return
+        self.lined_up_in[entry] = queue
+        batch = queue.line.add(entry, local.key if queue.takes_turns else "")
+        queue.tree.waiting[queue] = None
+        self._stir(queue)
+        if queue.strict:
+            head = queue.head()
+            self.tell(entry, None if head and head.entries[0] is entry else Behind(queue.name))
+        elif batch.entries[0] is not entry:
+            self.tell(entry, batch.reason)
+
+    def dequeue(self, entry: Entry) -> None:
+        """Take an entry out of its line, and give up its claim if it has one."""
+        self._leave_line(entry)
+        if entry.planned and not entry.held:
+            self.plan(entry, None)
+        self._count_waiting(entry, self.local_of(entry), False)
+
+    def claim(self, entry: Entry, queue: Queue, grant: Grant) -> None:
+        """Set quota aside for an entry whose victims have yet to stop."""
+        self._leave_line(entry)
+        self.plan(entry, grant)
+        queue.tree.claims[entry] = queue
+
+    def plan(self, entry: Entry, grant: Grant | None) -> None:
+        """Change what the entry is charged in PLANNED."""
+        old, entry.planned = entry.planned, grant
+        if old:
+            queue = self.catalog.queue(old.queue)
+            queue.charge(old.usage, PLANNED, -1)
+            del queue.tenants[entry]
+            queue.tree.claims.pop(entry, None)
+            if _shrinks(old, grant):
+                self.wake(queue.tree)
+        if grant:
+            queue = self.catalog.queue(grant.queue)
+            queue.charge(grant.usage, PLANNED)
+            queue.tenants[entry] = None
+
+    def hold(self, entry: Entry, grant: Grant | None) -> None:
+        """Change what the entry is charged in HELD."""
+        old, entry.held = entry.held, grant
+        local = self.local_of(entry)
+        if old:
+            queue = self.catalog.queue(old.queue)
+            queue.charge(old.usage, HELD, -1)
+            del queue.holders[entry], local.holders[entry]
+            self.changed.update((queue, local))
+            if _shrinks(old, grant):
+                self.wake(queue.tree)
+        if grant:
+            queue = self.catalog.queue(grant.queue)
+            queue.charge(grant.usage, HELD)
+            queue.holders[entry] = local.holders[entry] = None
+            self.changed.update((queue, local))
+
+    def wake(self, tree: Tree) -> None:
+        """Have every line in the tree tried again."""
+        tree.released = True
+        self.due[tree] = None
+
+    def refuse(self, queue: Queue, batch: Batch, reason: Reason) -> bool:
+        """Record why the head cannot start. Returns whether that lets another have a turn."""
+        news = batch.reason is None or batch.reason.code != reason.code
+        batch.reason = reason
+        for entry in batch.entries if news and not queue.strict else batch.entries[:1]:
+            self.tell(entry, reason)
+        if not queue.strict:
+            queue.line.park(batch)
+        return not queue.strict
+
+    def tell(self, entry: Entry, reason: Reason | None) -> None:
+        told = entry.told
+        if reason and (not told or told.code != reason.code or (not reason.volatile and told != reason)):
+            entry.told = reason
+            self.decisions.append(Wait(entry.ticket, reason))
+
+    def _leave_line(self, entry: Entry) -> None:
+        if queue := self.lined_up_in.pop(entry, None):
+            queue.line.remove(entry)
+            self._stir(queue)
+            if not queue.line:
+                queue.tree.waiting.pop(queue, None)
+
+    def _stir(self, queue: Queue) -> None:
+        queue.tree.awake[queue] = None
+        self.due[queue.tree] = None
+
+    def _count_waiting(self, entry: Entry, local: Local, waiting: bool) -> None:
+        if waiting == (entry in local.waiting):
+            return
+        if waiting:
+            local.waiting[entry] = None
+        else:
+            del local.waiting[entry]
+        self.changed.add(local)
+        if queue := self.catalog.queue_behind(local):
+            self.changed.add(queue)
+
+
+def _shrinks(old: Grant, new: Grant | None) -> bool:
+    return (
+        new is None
+        or new.queue != old.queue
+        or any(n > new.usage.get(slot, 0) for slot, n in old.usage.items())
+    )

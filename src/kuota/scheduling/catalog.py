@@ -1,0 +1,244 @@
+"""Keeps the queues and their trees in step with the objects that an admin edits."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+from kuota.api import quantity, validation
+from kuota.api.checks import AdmissionCheck
+from kuota.api.config import Configuration
+from kuota.api.meta import Object
+from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
+from kuota.scheduling.flavors import Flavor
+from kuota.scheduling.past_usage import PastUsage
+from kuota.scheduling.queues import Inactive, Local, Queue, Tree
+from kuota.scheduling.quota import Node, recompute
+from kuota.scheduling.reasons import Obstacle
+
+MAX_TREE_DEPTH = 64
+T = TypeVar("T")
+
+
+class Catalog:
+    """Edits are noted at once and take effect at `refresh`, so that a batch of them costs one pass."""
+
+    def __init__(self, config: Configuration) -> None:
+        self._past_usage = config.admission_fair_sharing
+        self.flavors: dict[str, Flavor] = {}
+        self.queues: dict[str, Queue] = {}
+        self.cohorts: dict[str, Node] = {}
+        self.locals: dict[str, Local] = {}
+        self._namespaces: dict[str, Mapping[str, str]] = {}
+        self._active_checks: dict[str, bool] = {}
+        self._cohort_specs: dict[str, CohortSpec] = {}
+        self._cohort_errors: dict[str, Inactive] = {}  # of the object itself
+        self._broken_cohorts: dict[str, Inactive] = {}  # those, cycles, and all that hangs below
+        self._edited: dict[Node, None] = {}
+        self._edited_locals: dict[Local, None] = {}
+
+    @property
+    def stale(self) -> bool:
+        return bool(self._edited or self._edited_locals)
+
+    def queue(self, name: str) -> Queue:
+        if name not in self.queues:
+            self.queues[name] = Queue(name)
+        return self.queues[name]
+
+    def local(self, key: str) -> Local:
+        if key not in self.locals:
+            self.locals[key] = Local(key)
+        return self.locals[key]
+
+    def queue_behind(self, local: Local) -> Queue | None:
+        return self.queues.get(local.spec.cluster_queue or "") if local.spec else None
+
+    def apply(self, obj: Object, present: bool = True) -> None:
+        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
+        name = obj.metadata.name
+        match obj:
+            case ResourceFlavor():
+                _assign(self.flavors, name, Flavor(name, obj.spec), present)
+                self._touch_queues(lambda spec: name in spec.flavor_names)
+            case AdmissionCheck():
+                _assign(self._active_checks, name, obj.active, present)
+                self._touch_queues(lambda spec: any(rule.name == name for rule in spec.checks))
+            case ClusterQueue():
+                self._set_queue(self.queue(name), obj if present else None)
+            case Cohort():
+                self._set_cohort(name, obj if present else None)
+            case LocalQueue():
+                self._set_local(self.local(obj.metadata.key), obj if present else None)
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        _assign(self._namespaces, name, labels or {}, labels is not None)
+        prefix = f"{name}/"
+        self._edited_locals |= {local: None for key, local in self.locals.items() if key.startswith(prefix)}
+
+    def obstacle(self, local: Local) -> Obstacle | None:
+        """What keeps the Workloads of a LocalQueue out of its ClusterQueue's line."""
+        namespace, _, name = local.key.partition("/")
+        queue = self.queue_behind(local)
+        if not name:
+            return Obstacle(
+                "Misconfigured", "It names no LocalQueue; set the label kueue.x-k8s.io/queue-name"
+            )
+        if local.spec is None:
+            return Obstacle("Misconfigured", f"LocalQueue {name} does not exist in namespace {namespace}")
+        if local.spec.stop_policy != "None":
+            return Obstacle("Suspended", f"LocalQueue {name} is stopped")
+        if queue is None or not queue.exists:
+            return Obstacle("Misconfigured", f"ClusterQueue {local.spec.cluster_queue} does not exist")
+        if queue.inactive:
+            return Obstacle("Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
+        selector, labels = queue.spec.namespace_selector, self._namespaces.get(namespace)
+        if selector is None or labels is None or not selector.matches(labels):
+            return Obstacle(
+                "Misconfigured",
+                f"The namespaceSelector of ClusterQueue {queue.name} does not select {namespace}",
+            )
+        return None
+
+    def refresh(self) -> tuple[list[Tree], list[Local]]:
+        """Rebuild what the edits touched. Returns the new trees, and the LocalQueues to look at again."""
+        edited, self._edited = self._edited, {}
+        roots = {[*node.lineage()][-1]: None for node in edited}
+        trees = []
+        for root in roots:
+            nodes = root.subtree()
+            trees.append(tree := Tree(root, [node for node in nodes if isinstance(node, Queue)]))
+            recompute(nodes, tree.queues)
+            for queue in tree.queues:
+                queue.tree, was = tree, queue.inactive
+                self._resolve(queue)
+                if queue in edited or queue.inactive != was:
+                    self._edited_locals |= dict.fromkeys(queue.locals.values())
+        locals_, self._edited_locals = list(self._edited_locals), {}
+        return trees, locals_
+
+    def prune(self, local: Local) -> None:
+        """Forget a missing LocalQueue that nothing refers to any more."""
+        if not (local.spec or local.waiting or local.holders):
+            self.locals.pop(local.key, None)
+
+    def _touch_queues(self, concerned: Callable[[ClusterQueueSpec], bool]) -> None:
+        self._edited |= {queue: None for queue in self.queues.values() if concerned(queue.spec)}
+
+    def _set_queue(self, queue: Queue, obj: ClusterQueue | None) -> None:
+        queue.exists = obj is not None
+        queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
+        queue.fault = _invalid(validation.cluster_queue_problems(obj)) if obj else None
+        queue.set_quota(*(([], None) if queue.fault else (spec.resource_groups, spec.fair_sharing)))
+        if obj and obj.metadata.deletion_timestamp:
+            queue.fault = Inactive("Terminating", "it is being deleted")
+        elif spec.stop_policy != "None":
+            queue.fault = Inactive("Stopped", f"its stopPolicy is {spec.stop_policy}")
+        mode = spec.admission_scope.admission_mode if spec.admission_scope else ""
+        queue.takes_turns = self._past_usage is not None and mode == "UsageBasedAdmissionFairSharing"
+        self._edited[queue] = None
+        self._attach(queue, spec.cohort_name)
+        if not (queue.exists or queue.locals or queue.holders or queue.line):
+            del self.queues[queue.name]
+
+    def _set_cohort(self, name: str, obj: Cohort | None) -> None:
+        error = _invalid(validation.cohort_problems(obj), f"cohort {name}: ") if obj else None
+        spec = obj.spec if obj and not error else CohortSpec()
+        _assign(self._cohort_specs, name, spec, obj is not None)
+        _assign(self._cohort_errors, name, error, error is not None)
+        cohort = self._cohort(name)
+        cohort.set_quota(spec.resource_groups, spec.fair_sharing)
+        self._edited[cohort] = None
+        # One edit can make or break a cycle far above other cohorts, so all are linked anew.
+        was, self._broken_cohorts = self._broken_cohorts, {}
+        for other in list(self.cohorts.values()):
+            if fault := self._ancestry_fault(other.name):
+                self._broken_cohorts[other.name] = fault
+            if fault != was.get(other.name):
+                self._edited[other] = None
+            self._attach(other, None if fault else self._parent_name(other.name))
+
+    def _parent_name(self, cohort: str) -> str | None:
+        return self._cohort_specs[cohort].parent_name if cohort in self._cohort_specs else None
+
+    def _ancestry_fault(self, cohort: str) -> Inactive | None:
+        path: list[str] = []
+        name: str | None = cohort
+        while name:
+            if name in path:
+                return Inactive("CohortCycle", "its cohorts form a cycle: " + " -> ".join([*path, name]))
+            if len(path) == MAX_TREE_DEPTH:
+                return Inactive("Invalid", f"its cohorts nest more than {MAX_TREE_DEPTH} deep")
+            if name in self._cohort_errors:
+                return self._cohort_errors[name]
+            path.append(name)
+            name = self._parent_name(name)
+        return None
+
+    def _cohort(self, name: str) -> Node:
+        if name not in self.cohorts:
+            self.cohorts[name] = Node(name)
+        return self.cohorts[name]
+
+    def _attach(self, node: Node, parent_name: str | None) -> None:
+        parent = self._cohort(parent_name) if parent_name else None
+        if parent is node.parent:
+            return
+        if node.parent:
+            del node.parent.children[node]
+            self._edited[node.parent] = None
+        node.parent = parent
+        if parent:
+            parent.children[node] = None
+        self._edited[node] = None
+
+    def _set_local(self, local: Local, obj: LocalQueue | None) -> None:
+        if before := self.queue_behind(local):
+            del before.locals[local.key]
+        local.spec = obj.spec if obj else None
+        self._edited_locals[local] = None
+        if obj is None:
+            local.past = None
+            return
+        if obj.spec.cluster_queue:
+            self.queue(obj.spec.cluster_queue).locals[local.key] = local
+        local.weight = (
+            max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
+        )
+        if self._past_usage and local.past is None:
+            local.past = PastUsage.restored(self._past_usage, obj)
+
+    def _resolve(self, queue: Queue) -> None:
+        spec = queue.spec
+        queue.inactive = (
+            queue.fault or self._broken_cohorts.get(spec.cohort_name or "") or self._missing_parts(spec)
+        )
+        groups = spec.resource_groups
+        queue.group_of = {
+            name: index for index, group in enumerate(groups) for name in group.covered_resources
+        }
+        queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
+
+    def _missing_parts(self, spec: ClusterQueueSpec) -> Inactive | None:
+        flavors, checks = spec.flavor_names, [rule.name for rule in spec.checks]
+        if missing := [name for name in flavors if name not in self.flavors]:
+            return Inactive("FlavorNotFound", f"ResourceFlavor {', '.join(missing)} does not exist")
+        for name in flavors:
+            if self.flavors[name].spec.topology_name:
+                lacking = validation.unsupported("spec.topologyName", "topology-aware placement")
+                return Inactive("TopologyNotFound", f"ResourceFlavor {name}: {lacking}")
+        if missing := [name for name in checks if name not in self._active_checks]:
+            return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {', '.join(missing)} does not exist")
+        if idle := [name for name in checks if not self._active_checks[name]]:
+            return Inactive("AdmissionCheckInactive", f"AdmissionCheck {', '.join(idle)} is not active")
+        return None
+
+
+def _invalid(problems: Iterable[str], prefix: str = "") -> Inactive | None:
+    """Objects that were stored before kuota came never passed its webhook."""
+    return Inactive("Invalid", prefix + text) if (text := "; ".join(problems)) else None
+
+
+def _assign(table: dict[str, T], key: str, value: T | None, present: bool) -> None:
+    if present and value is not None:
+        table[key] = value
+    else:
+        table.pop(key, None)

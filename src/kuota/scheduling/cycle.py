@@ -1,0 +1,170 @@
+"""One round of scheduling in one tree: the head of each queue gets one turn."""
+
+from functools import partial
+from itertools import count
+
+from kuota.api.config import Configuration
+from kuota.scheduling import fair_share, reclaim
+from kuota.scheduling.books import Books
+from kuota.scheduling.entries import Admit, Entry, Grant, Preempt
+from kuota.scheduling.planning import Fit, Plan, Planner
+from kuota.scheduling.queues import Queue, Tree
+from kuota.scheduling.quota import HELD, PLANNED, Usage
+from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, Behind, Yielding
+from kuota.scheduling.turns import Head, owners_first, poorest_first
+from kuota.scheduling.victims import Search, restore
+
+
+class Cycle:
+    def __init__(self, books: Books, config: Configuration) -> None:
+        self._books = books
+        fair = config.fair_sharing
+        self._fair = fair is not None
+        self._search: Search = (
+            partial(fair_share.find_victims, fair.preemption_strategies) if fair else reclaim.find_victims
+        )
+        self._lenient = config.resources.quota_check_strategy == "IgnoreUndeclared"
+        self._one_at_a_time = bool(config.wait_for_pods_ready and config.wait_for_pods_ready.block_admission)
+        self.sequence = count()
+        self.unready: set[Entry] = set()  # holders whose pods are not ready, where that blocks admission
+        self._now = 0.0
+
+    def run(self, tree: Tree, now: float) -> None:
+        self._now = now
+        if tree.released:
+            tree.released = False
+            self._start_preemptors(tree)
+            for queue in tree.waiting:
+                queue.line.wake()
+            tree.awake |= tree.waiting
+        heads, parked = self._plan_heads(tree)
+        if self._take_turns(heads) or parked:
+            self._books.due[tree] = None
+
+    def note_readiness(self, entry: Entry, ready: bool) -> None:
+        if self._one_at_a_time and not ready:
+            self.unready.add(entry)
+        elif entry in self.unready:
+            self.unready.remove(entry)
+            for queue in self._books.catalog.queues.values() if not self.unready else ():
+                self._books.wake(queue.tree)
+
+    def planner(self, entry: Entry, queue: Queue, preempting: bool = True) -> Planner:
+        return Planner(entry, queue, self._search if preempting else None, self._fair, self._lenient)
+
+    def _start_preemptors(self, tree: Tree) -> None:
+        for entry, queue in list(tree.claims.items()):
+            grant = entry.planned
+            assert grant
+            if self.unready:
+                return
+            if queue.fits(grant.usage, HELD):
+                self._admit(entry, queue, grant)
+                continue
+            # Its victims are slow to stop, but another flavor may have come free.
+            queue.charge(grant.usage, PLANNED, -1)
+            instead = self.planner(entry, queue).plan_shape(grant.shape)
+            queue.charge(grant.usage, PLANNED)
+            if instead.fit is Fit.NOW:
+                self._admit(entry, queue, instead.grant)
+
+    def _plan_heads(self, tree: Tree) -> tuple[list[Head], bool]:
+        """The heads whose turn can affect others, and whether any of the rest was parked."""
+        heads, parked = [], False
+        for queue in list(tree.awake):
+            if (batch := queue.head()) is None:
+                del tree.awake[queue]
+                continue
+            plan = self.planner(batch.entries[0], queue).plan()
+            if plan.fit is Fit.NEVER or (plan.fit is Fit.BLOCKED and not _must_guard(queue)):
+                parked |= self._books.refuse(queue, batch, plan.reason)
+            else:
+                heads.append(Head(queue, batch, batch.entries[0], plan))
+        return heads, parked
+
+    def _take_turns(self, heads: list[Head]) -> bool:
+        """Returns whether anything changed that another cycle could build on."""
+        changed = False
+        guarded: list[tuple[Queue, Usage]] = []
+        for head in (poorest_first if self._fair else owners_first)(heads):
+            queue, batch, entry, plan = head
+            if plan.fit in (Fit.BLOCKED, Fit.VACATING):
+                if _must_guard(queue):
+                    guarded.append((queue, _guarded_part(queue, plan)))
+                    queue.charge(guarded[-1][1], PLANNED)
+                changed |= self._books.refuse(queue, batch, plan.reason)
+                continue
+            if not _still_holds(queue, plan):
+                if changed:
+                    continue
+                # What is in its way will be there next time too, so look for room elsewhere now.
+                plan = self.planner(entry, queue, preempting=False).plan_shape(plan.grant.shape)
+                if plan.fit is not Fit.NOW:
+                    self._stall(head, guarded[0][0])
+                    continue
+            if plan.victims:
+                self._preempt(entry, queue, plan)
+                changed = True
+                break  # The plans of the remaining heads counted on those victims.
+            if self.unready:
+                changed |= self._books.refuse(queue, batch, OTHERS_NOT_READY)
+            else:
+                self._admit(entry, queue, plan.grant)
+                changed = True
+        for queue, usage in guarded:
+            queue.charge(usage, PLANNED, -1)
+        return changed
+
+    def _stall(self, head: Head, guard: Queue) -> None:
+        head.batch.reason = Yielding(guard.name)
+        self._books.tell(head.entry, head.batch.reason)
+        for entry in head.queue.line:
+            if entry.told is None:
+                self._books.tell(entry, Behind(head.queue.name))
+
+    def _admit(self, entry: Entry, queue: Queue, grant: Grant) -> None:
+        books = self._books
+        books.plan(entry, grant)
+        books.hold(entry, grant)
+        books.dequeue(entry)
+        entry.since, entry.told = (self._now, next(self.sequence)), None
+        self.note_readiness(entry, ready=False)
+        if queue.takes_turns and (past := books.local_of(entry).past):
+            past.note_admission(grant.usage)
+        books.decisions.append(Admit(entry.ticket, grant))
+
+    def _preempt(self, entry: Entry, queue: Queue, plan: Plan) -> None:
+        books = self._books
+        for victim, _, cause in plan.victims:
+            queue.tree.duels.add(frozenset((entry.ticket.uid, victim.ticket.uid)))
+            books.plan(victim, None)
+            if victim.held:
+                books.decisions.append(Preempt(victim.ticket, cause, entry.ticket, queue.name))
+            else:  # It was only waiting for victims of its own.
+                books.enqueue(victim)
+        books.claim(entry, queue, plan.grant)
+        entry.since = (self._now, next(self.sequence))
+        books.tell(entry, VACATING)
+
+
+def _must_guard(queue: Queue) -> bool:
+    """A queue that cannot take back whatever it lends keeps borrowers off the quota that its head awaits."""
+    return queue.parent is not None and queue.spec.preemption.reclaim_within_cohort != "Any"
+
+
+def _guarded_part(queue: Queue, plan: Plan) -> Usage:
+    part = {}
+    for slot, amount in plan.grant.usage.items():
+        limit = queue.borrowing_limit.get(slot) if plan.reach else 0
+        room = amount if limit is None else queue.nominal[slot] + limit - queue.used[PLANNED].get(slot, 0)
+        part[slot] = max(0, min(amount, room))
+    return part
+
+
+def _still_holds(queue: Queue, plan: Plan) -> bool:
+    """Whether the plan survives the turns that were taken since it was made."""
+    for victim in plan.victims:
+        victim.lift()
+    holds = queue.fits(plan.grant.usage, PLANNED) and bool(plan.victims or queue.fits(plan.grant.usage, HELD))
+    restore(plan.victims)
+    return holds

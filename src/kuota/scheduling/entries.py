@@ -1,0 +1,91 @@
+"""A Workload as the scheduler knows it, and what the scheduler decides about it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kuota.scheduling.quota import Usage
+from kuota.scheduling.reasons import Obstacle, Preemption, Reason
+from kuota.scheduling.shapes import Shape, Shapes
+
+
+class Ticket(NamedTuple):
+    """What the scheduler is told about a Workload."""
+
+    uid: str
+    name: str  # namespace/name
+    local_queue: str  # namespace/name
+    priority: int
+    queued_at: float
+    shapes: Shapes
+    obstacle: Obstacle | None = None
+
+
+class Assignment(NamedTuple):
+    """The quota of one pod set."""
+
+    name: str
+    replicas: int
+    flavors: dict[str, str]
+    amounts: dict[str, int]
+
+
+class Grant(NamedTuple):
+    """Quota in one ClusterQueue for all the pod sets of a Workload."""
+
+    queue: str
+    assignments: tuple[Assignment, ...]
+    usage: Usage
+    shape: Shape = ()  # unknown for a grant that was read back from a Workload
+
+    @classmethod
+    def of(cls, queue: str, assignments: list[Assignment], shape: Shape = ()) -> "Grant":
+        usage: Usage = {}
+        for assignment in assignments:
+            for resource, flavor in assignment.flavors.items():
+                usage[flavor, resource] = usage.get((flavor, resource), 0) + assignment.amounts[resource]
+        return cls(queue, tuple(assignments), usage, shape)
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """Its grants tell its state: both while it runs, `held` alone while it stops, `planned` alone
+    while it waits for its victims to stop, and neither while it waits in line.
+    """
+
+    ticket: Ticket
+    arrival: int  # breaks ties between timestamps, which have whole seconds only
+    planned: Grant | None = None
+    held: Grant | None = None
+    since: tuple[float, int] = (0, 0)  # when it got its quota, and a tie-breaker
+    obstacle: Obstacle | None = None
+    told: Reason | None = None  # the last reason that a Wait carried
+
+    @property
+    def order(self) -> tuple[int, float, int]:
+        return (-self.ticket.priority, self.ticket.queued_at, self.arrival)
+
+
+class Admit(NamedTuple):
+    """The quota is charged already. Record it, then start the job."""
+
+    ticket: Ticket
+    grant: Grant
+
+
+class Preempt(NamedTuple):
+    """Stop the job. Its quota stays charged until it is submitted again or removed."""
+
+    ticket: Ticket
+    cause: Preemption
+    by: Ticket
+    by_queue: str
+
+
+class Wait(NamedTuple):
+    """The Workload waits, for another kind of reason than before."""
+
+    ticket: Ticket
+    reason: Reason
+
+
+Decision = Admit | Preempt | Wait

@@ -1,0 +1,108 @@
+"""The line of Workloads that wait in one ClusterQueue."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from kuota.scheduling.entries import Entry
+from kuota.scheduling.reasons import Reason
+
+_ORDER = attrgetter("order")
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Entries of one priority and the same shapes. If the first cannot start, none can."""
+
+    lane: str
+    entries: list[Entry] = field(default_factory=list)
+    reason: Reason | None = None
+
+    @property
+    def order(self) -> tuple[int, float, int]:
+        return self.entries[0].order
+
+
+@dataclass(slots=True)
+class _Lane:
+    """Batches in order. A queue has one lane, or one for each LocalQueue when they take turns."""
+
+    batches: list[Batch] = field(default_factory=list)
+    awake: list[Batch] = field(default_factory=list)
+
+
+class Line:
+    def __init__(self) -> None:
+        self._lanes: dict[str, _Lane] = {}
+        self._batches: dict[Hashable, Batch] = {}
+        self._batch_of: dict[Entry, Batch] = {}
+
+    def __len__(self) -> int:
+        return len(self._batch_of)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._batch_of)
+
+    def batch_of(self, entry: Entry) -> Batch | None:
+        return self._batch_of.get(entry)
+
+    def add(self, entry: Entry, lane_name: str) -> Batch:
+        lane = self._lanes.setdefault(lane_name, _Lane())
+        batch = self._batch_of[entry] = self._batches.setdefault(
+            _likeness(entry, lane_name), Batch(lane_name)
+        )
+        if batch.entries and batch.order < entry.order:
+            insort(batch.entries, entry, key=_ORDER)
+            return batch
+        # An older entry may preempt where a newer one may not, so a new first one is always tried.
+        if batch.entries:
+            _discard(lane.batches, batch)
+            _discard(lane.awake, batch)
+        batch.entries.insert(0, entry)
+        insort(lane.batches, batch, key=_ORDER)
+        insort(lane.awake, batch, key=_ORDER)
+        return batch
+
+    def remove(self, entry: Entry) -> None:
+        batch = self._batch_of.pop(entry)
+        if entry is not batch.entries[0]:
+            del batch.entries[bisect_left(batch.entries, entry.order, key=_ORDER)]
+            return
+        lane = self._lanes[batch.lane]
+        lists = [batches for batches in (lane.batches, lane.awake) if _discard(batches, batch)]
+        del batch.entries[0]
+        if batch.entries:
+            for batches in lists:
+                insort(batches, batch, key=_ORDER)
+        else:
+            del self._batches[_likeness(entry, batch.lane)]
+            if not lane.batches:
+                del self._lanes[batch.lane]
+
+    def head(self, lane_rank: Callable[[str], float]) -> Batch | None:
+        """The first batch that is not parked."""
+        heads = [lane.awake[0] for lane in self._lanes.values() if lane.awake]
+        if len(heads) > 1:
+            return min(heads, key=lambda batch: (lane_rank(batch.lane), batch.order))
+        return heads[0] if heads else None
+
+    def park(self, batch: Batch) -> None:
+        """Pass over this batch until the next `wake`."""
+        _discard(self._lanes[batch.lane].awake, batch)
+
+    def wake(self) -> None:
+        for lane in self._lanes.values():
+            lane.awake = lane.batches.copy()
+
+
+def _likeness(entry: Entry, lane: str) -> Hashable:
+    return (lane, entry.ticket.priority, entry.ticket.shapes)
+
+
+def _discard(batches: list[Batch], batch: Batch) -> bool:
+    index = bisect_left(batches, batch.order, key=_ORDER)
+    found = index < len(batches) and batches[index] is batch
+    if found:
+        del batches[index]
+    return found

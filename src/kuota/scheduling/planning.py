@@ -1,0 +1,166 @@
+"""Finds a shape and flavors for one waiting Workload, and the victims if it needs any."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+from kuota.scheduling.entries import Assignment, Entry, Grant
+from kuota.scheduling.flavors import Flavor
+from kuota.scheduling.queues import Queue
+from kuota.scheduling.quota import HELD, PLANNED, Slot, Usage
+from kuota.scheduling.reasons import VACATING, Lack, NoRoom, Reason, Shortage, Unsuitable
+from kuota.scheduling.shapes import Pods, Shape
+from kuota.scheduling.victims import Need, Search, Victim, restore
+
+
+class Fit(IntEnum):
+    """How a request can be met, from worst to best."""
+
+    NEVER = 0  # not by anything that this queue may do
+    BLOCKED = 1  # it has a right to the quota, but nobody may be preempted for it
+    PREEMPTING = 2  # by preempting in its own queue
+    RECLAIMING = 3  # by preempting in other queues only
+    VACATING = 4  # once those that are already stopping have gone
+    NOW = 5
+
+
+class _Option(NamedTuple):
+    fit: Fit
+    reach: int = 0  # the height of the cohort that it borrows from; 0 within nominal quota
+
+
+class Plan(NamedTuple):
+    fit: Fit
+    reach: int
+    grant: Grant
+    victims: list[Victim]
+    reason: Reason  # why it cannot start at once
+
+
+class Planner:
+    def __init__(self, entry: Entry, queue: Queue, search: Search | None, fair: bool, lenient: bool) -> None:
+        """Without `search`, nobody is preempted. `lenient` ignores resources that the queue lacks."""
+        self._entry, self._queue, self._search, self._lenient = entry, queue, search, lenient
+        policy = queue.spec.preemption
+        self._preempts_to_borrow = policy.borrow_within_cohort.policy != "Never" or (
+            fair and policy.reclaim_within_cohort != "Never"
+        )
+
+    def plan(self) -> Plan:
+        """The best shape that can be had, with all the borrowing and preemption that the queue allows."""
+        shapes = self._entry.ticket.shapes
+        full = self.plan_shape(shapes.listed[0])
+        if full.fit > Fit.BLOCKED:
+            return full
+        for shape in shapes.listed[1:]:
+            if (plan := self.plan_shape(shape)).fit > Fit.BLOCKED:
+                return plan
+        if counts := shapes.tail_counts():
+            with_count: Callable[[int], Plan] = cache(lambda count: self.plan_shape(shapes.tail_shape(count)))
+            index = bisect_left(counts, True, key=lambda count: with_count(count).fit > Fit.BLOCKED)
+            if index < len(counts):
+                return with_count(counts[index])
+        return full
+
+    def plan_shape(self, shape: Shape) -> Plan:
+        queue = self._queue
+        usage: Usage = {}
+        assignments: list[Assignment] = []
+        fit, reach = Fit.NOW, 0
+        reason: Reason = VACATING
+        for pods in shape:
+            assignment = Assignment(pods.name, pods.replicas, {}, {})
+            for group, amounts in self._by_group(pods).items():
+                flavor, options, lacks = self._choose_flavor(pods, group, amounts, usage)
+                worst = min((option.fit for option in options), default=Fit.NEVER)
+                if worst < min(fit, Fit.VACATING):
+                    reason = NoRoom(queue.name, pods.name, tuple(lacks))
+                if flavor is None:
+                    return Plan(Fit.NEVER, 0, Grant(queue.name, (), {}), [], reason)
+                fit, reach = min(fit, worst), max(reach, *(option.reach for option in options))
+                assignment.amounts.update(amounts)
+                for resource, amount in amounts.items():
+                    assignment.flavors[resource] = flavor.name
+                    usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
+            assignments.append(assignment)
+
+        victims: list[Victim] = []
+        if fit < Fit.VACATING:
+            short = [slot for slot, amount in usage.items() if amount > max(0, queue.free(slot, PLANNED))]
+            if self._search and (fit > Fit.BLOCKED or len(short) > 1):
+                victims = self._search(Need(self._entry, queue, usage, short))
+            fit = Fit.PREEMPTING if victims else Fit.BLOCKED
+        return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
+
+    def _by_group(self, pods: Pods) -> dict[int | None, dict[str, int]]:
+        """The pod set's totals, by resource group. None gathers what the queue does not cover."""
+        group_of = self._queue.group_of
+        groups: dict[int | None, dict[str, int]] = {}
+        for resource, each in (*pods.requests, ("pods", 1)) if "pods" in group_of else pods.requests:
+            amount = each * pods.replicas
+            if resource in group_of or (amount and not self._lenient):
+                groups.setdefault(group_of.get(resource), {})[resource] = amount
+        return groups
+
+    def _choose_flavor(
+        self, pods: Pods, group: int | None, amounts: dict[str, int], taken: Usage
+    ) -> tuple[Flavor | None, list[_Option], list[Lack]]:
+        """The flavor, how each resource fits in it, and what the flavors that were tried lack."""
+        if group is None:
+            return None, [], [Unsuitable(f"needs {name}, which the queue does not cover") for name in amounts]
+        lacks: list[Lack] = []
+        best: tuple[_Option, Flavor, list[_Option]] | None = None
+        for flavor in self._queue.flavors[group]:
+            if objection := flavor.objection(pods.rules):
+                lacks.append(objection)
+                continue
+            options = []
+            for resource, amount in amounts.items():
+                slot = (flavor.name, resource)
+                options.append(self._assess(slot, amount + taken.get(slot, 0), lacks))
+                if options[-1].fit is Fit.NEVER:
+                    break
+            else:
+                worst = min(options, key=self._merit)
+                if self._settles_for(worst):
+                    return flavor, options, lacks
+                if best is None or self._merit(worst) > self._merit(best[0]):
+                    best = (worst, flavor, options)
+        return (best[1], best[2], lacks) if best else (None, [], lacks)
+
+    def _merit(self, option: _Option) -> tuple[bool, int, int]:
+        if self._queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
+            return (option.fit > Fit.BLOCKED, -option.reach, option.fit)
+        return (option.fit > Fit.BLOCKED, option.fit, -option.reach)
+
+    def _settles_for(self, option: _Option) -> bool:
+        policy = self._queue.spec.flavor_fungibility
+        return (
+            option.fit > Fit.BLOCKED
+            and (option.fit is Fit.NOW or policy.when_can_preempt == "MayStopSearch")
+            and (option.reach == 0 or policy.when_can_borrow == "MayStopSearch")
+        )
+
+    def _assess(self, slot: Slot, amount: int, lacks: list[Lack]) -> _Option:
+        queue = self._queue
+        lender = queue.lender(slot, amount)
+        planned = max(0, queue.free(slot, PLANNED))
+        free = min(planned, max(0, queue.free(slot, HELD)))
+        if amount <= free:
+            return _Option(Fit.NOW, lender.height)
+        lacks.append(Shortage(*slot, amount, free, queue.ceiling[slot]))
+        if amount <= planned:
+            return _Option(Fit.VACATING if self._search else Fit.NEVER, lender.height)
+        entitled = amount <= queue.nominal[slot] or lender.parent is not None or self._preempts_to_borrow
+        if amount > queue.ceiling[slot] or not entitled:
+            return _Option(Fit.NEVER)
+        victims = self._search(Need(self._entry, queue, {slot: amount}, (slot,))) if self._search else []
+        if not victims:
+            return _Option(Fit.BLOCKED, lender.height)
+        for victim in victims:
+            victim.lift()
+        reach = queue.lender(slot, amount).height
+        restore(victims)
+        return _Option(Fit.PREEMPTING if any(v.queue is queue for v in victims) else Fit.RECLAIMING, reach)

@@ -1,0 +1,79 @@
+"""The live state of LocalQueues, ClusterQueues and the trees that they form."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kuota.api.queues import ClusterQueueSpec, LocalQueueSpec
+from kuota.scheduling.entries import Entry
+from kuota.scheduling.flavors import Flavor
+from kuota.scheduling.line import Batch, Line
+from kuota.scheduling.past_usage import PastUsage
+from kuota.scheduling.quota import Node
+
+
+class Inactive(NamedTuple):
+    """Why a ClusterQueue admits nothing. `code` is the reason of its Active condition."""
+
+    code: str
+    message: str
+
+
+@dataclass(eq=False)
+class Local:
+    """A LocalQueue, or the name of a missing one that Workloads refer to."""
+
+    key: str
+    spec: LocalQueueSpec | None = None
+    weight: float = 1.0
+    past: PastUsage | None = None
+    waiting: dict[Entry, None] = field(default_factory=dict)
+    holders: dict[Entry, None] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> float:
+        return self.past.rank(self.weight) if self.past else 0.0
+
+
+class Queue(Node):
+    """A ClusterQueue, or the name of a missing one that is referred to or still charged."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.exists = False
+        self.spec = ClusterQueueSpec()
+        self.fault: Inactive | None = None  # what is wrong with the object itself
+        self.inactive: Inactive | None = None  # that, or what is wrong with the objects that it names
+        self.group_of: dict[str, int] = {}  # by resource
+        self.flavors: list[list[Flavor]] = []  # by resource group
+        self.takes_turns = False  # whether its LocalQueues are served by past usage
+        self.locals: dict[str, Local] = {}
+        self.line = Line()
+        self.holders: dict[Entry, None] = {}  # charged in HELD
+        self.tenants: dict[Entry, None] = {}  # charged in PLANNED
+        self.tree = Tree(self, [self])
+
+    @property
+    def strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+    def head(self) -> Batch | None:
+        return self.line.head(self.rank_of)
+
+    def rank_of(self, local_queue: str) -> float:
+        local = self.locals.get(local_queue)
+        return local.rank if local and self.takes_turns else 0.0
+
+
+@dataclass(eq=False)
+class Tree:
+    """Queues that share quota. What happens in one tree never concerns another."""
+
+    root: Node
+    queues: list[Queue]
+    waiting: dict[Queue, None] = field(default_factory=dict)  # those with a line
+    awake: dict[Queue, None] = field(default_factory=dict)  # those whose line may have a head to try
+    claims: dict[Entry, Queue] = field(default_factory=dict)  # preemptors whose victims are stopping
+    released: bool = False  # whether quota came free since the last cycle
+    # Pairs in which one has preempted the other since anything arrived, ended or was edited.
+    # A pair never meets twice, so evictions always come to an end.
+    duels: set[frozenset[str]] = field(default_factory=set)

@@ -1,0 +1,142 @@
+"""Why a Workload waits or is preempted. Conditions, Events and metrics all render these."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar, NamedTuple
+
+from kuota.api.quantity import render
+
+
+class Preemption(StrEnum):
+    IN_QUEUE = "InClusterQueue"
+    RECLAIM = "InCohortReclamation"
+    FAIR_SHARING = "InCohortFairSharing"
+    WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
+
+    @property
+    def explanation(self) -> str:
+        return {
+            Preemption.IN_QUEUE: "which goes first in the same ClusterQueue",
+            Preemption.RECLAIM: "whose ClusterQueue is taking back quota that it lent",
+            Preemption.FAIR_SHARING: "whose ClusterQueue has less than its fair share",
+            Preemption.WHILE_BORROWING: "which has a higher priority for borrowed quota",
+        }[self]
+
+
+class Shortage(NamedTuple):
+    """A flavor has too little of a resource."""
+
+    flavor: str
+    resource: str
+    needed: int
+    free: int
+    ceiling: int  # the most that the queue could ever get
+
+    @property
+    def code(self) -> str:
+        return "ExceedsMaxQuota" if self.needed > self.ceiling else "WaitingForQuota"
+
+    def __str__(self) -> str:
+        needed, free, ceiling = (render(self.resource, n) for n in (self.needed, self.free, self.ceiling))
+        have = f"can never have more than {ceiling}" if self.needed > self.ceiling else f"has {free} free"
+        return f"needs {needed} {self.resource}, and flavor {self.flavor} {have}"
+
+
+class Unsuitable(NamedTuple):
+    """No amount of free quota would help."""
+
+    problem: str
+
+    @property
+    def code(self) -> str:
+        return "NoMatchingFlavor"
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+Lack = Shortage | Unsuitable
+
+
+class Reason:
+    """Why a Workload waits. `code` is the reason of its QuotaReserved condition."""
+
+    code: str
+    # Whether the wording goes stale as others come and go. Then only a new code is worth a write.
+    volatile: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class Obstacle(Reason):
+    """Something other than quota keeps the Workload out of the line."""
+
+    code: str
+    message: str
+    volatile: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass
+class NoRoom(Reason):
+    """None of the flavors that were tried can take a pod set."""
+
+    queue: str
+    pod_set: str
+    lacks: tuple[Lack, ...]
+
+    def __post_init__(self) -> None:
+        codes = {lack.code for lack in self.lacks}
+        self.code = next(
+            (c for c in ("WaitingForQuota", "ExceedsMaxQuota") if c in codes), "NoMatchingFlavor"
+        )
+
+    def __str__(self) -> str:
+        return f"Pod set {self.pod_set} does not fit in ClusterQueue {self.queue}: " + "; ".join(
+            map(str, self.lacks)
+        )
+
+
+@dataclass(frozen=True)
+class Behind(Reason):
+    """It has not had its turn."""
+
+    queue: str
+    code = "PendingEvaluation"
+
+    def __str__(self) -> str:
+        return f"A Workload ahead of it in ClusterQueue {self.queue} has to start first"
+
+
+@dataclass(frozen=True)
+class Yielding(Reason):
+    """There is room, but it is being kept for the head of another queue."""
+
+    to_queue: str
+    code = "WaitingForQuota"
+
+    def __str__(self) -> str:
+        return (
+            f"The quota that it would borrow is kept for the first Workload in ClusterQueue {self.to_queue}"
+        )
+
+
+class Vacating(Reason):
+    """It fits once the Workloads that are stopping have gone."""
+
+    code = "WaitingForPreemptedWorkloads"
+
+    def __str__(self) -> str:
+        return "Its quota will be free when the pods of evicted Workloads have stopped"
+
+
+class OthersNotReady(Reason):
+    code = "WaitingForPodsReady"
+
+    def __str__(self) -> str:
+        return "Admission is blocked until the pods of every admitted Workload are ready"
+
+
+VACATING = Vacating()
+OTHERS_NOT_READY = OthersNotReady()

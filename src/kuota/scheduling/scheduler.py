@@ -1,0 +1,146 @@
+"""The one owner of all quota state. Tell it what happened, then `step` it while it is `busy`."""
+
+from itertools import count
+
+from kuota.api.config import Configuration
+from kuota.scheduling.books import Books
+from kuota.scheduling.catalog import Catalog
+from kuota.scheduling.cycle import Cycle
+from kuota.scheduling.entries import Decision, Entry, Grant, Ticket
+from kuota.scheduling.queues import Local, Queue
+from kuota.scheduling.reasons import VACATING, Behind, Reason
+
+
+class Scheduler:
+    def __init__(self, config: Configuration) -> None:
+        self.catalog = Catalog(config)
+        self.entries: dict[str, Entry] = {}  # by UID
+        self._books = Books(self.catalog)
+        self._cycle = Cycle(self._books, config)
+        self._arrivals = count()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._books.due or self._books.decisions) or self.catalog.stale
+
+    def step(self, now: float) -> list[Decision]:
+        """Run one cycle in one tree, which is short enough not to hold up an event loop."""
+        books = self._books
+        self.refresh()
+        if books.due:
+            tree = next(iter(books.due))
+            del books.due[tree]
+            self._cycle.run(tree, now)
+        decisions, books.decisions = books.decisions, []
+        return decisions
+
+    def submit(self, ticket: Ticket) -> None:
+        """The Workload waits: it is new, was edited, or has given its quota back."""
+        entry, known = self._entry(ticket)
+        if known and not entry.held and entry.ticket == ticket:
+            return
+        if entry.planned or not entry.held:  # It is not merely back from an eviction.
+            self._note_news(entry.ticket)
+        self._vacate(entry)
+        entry.ticket = ticket
+        self._books.enqueue(entry)
+
+    def hold(
+        self, ticket: Ticket, grant: Grant, since: float, *, leaving: bool = False, ready: bool = True
+    ) -> None:
+        """The Workload holds quota, whether or not this scheduler gave it. `leaving` ones are stopping."""
+        entry, _ = self._entry(ticket)
+        books = self._books
+        if entry.ticket.local_queue != ticket.local_queue:
+            self._vacate(entry)
+        if entry.held is None:
+            books.dequeue(entry)
+            entry.since = (since, next(self._cycle.sequence))
+        elif entry.planned is None:
+            leaving = True  # A preemption stands, even before its record can be seen.
+        elif ticket.priority < entry.ticket.priority:
+            books.wake(self.catalog.queue(grant.queue).tree)
+        entry.ticket, entry.told = ticket, None
+        if entry.held is None or (entry.held.queue, entry.held.usage) != (grant.queue, grant.usage):
+            books.hold(entry, grant)
+            books.plan(entry, None if leaving else grant)
+        elif leaving:
+            books.plan(entry, None)
+        self._cycle.note_readiness(entry, ready)
+
+    def remove(self, uid: str) -> None:
+        """The Workload has ended, is gone, or is out of the queue for now."""
+        self.refresh()
+        if entry := self.entries.pop(uid, None):
+            self._note_news(entry.ticket)
+            self._vacate(entry)
+
+    def reason(self, uid: str) -> Reason | None:
+        """Why a Workload waits, as of its last turn."""
+        entry = self.entries.get(uid)
+        if entry is None or entry.held:
+            return None
+        if entry.planned:
+            return VACATING
+        if (queue := self._books.lined_up_in.get(entry)) is None:
+            return entry.obstacle
+        head, batch = queue.head(), queue.line.batch_of(entry)
+        if queue.strict and head and head.entries[0] is not entry:
+            return Behind(queue.name)
+        return (batch.reason if batch else None) or entry.told
+
+    def sample_usage(self, now: float) -> None:
+        """Bring each LocalQueue's past usage up to date. Call it once every sampling interval."""
+        self.refresh()
+        for queue in self.catalog.queues.values():
+            for local in queue.locals.values() if queue.takes_turns else ():
+                assert local.past
+                local.past.sample([entry.held.usage for entry in local.holders if entry.held], now)
+                self._books.changed.add(local)
+                self._books.wake(queue.tree)
+
+    def take_changed(self) -> set[Queue | Local]:
+        """The queues whose state changed since the last call."""
+        changed, self._books.changed = self._books.changed, set()
+        return changed
+
+    def refresh(self) -> None:
+        """Let the edits to the catalog take effect."""
+        if not self.catalog.stale:
+            return
+        books = self._books
+        trees, locals_ = self.catalog.refresh()
+        rebuilt = {queue for tree in trees for queue in tree.queues}
+        books.due = {tree: None for tree in books.due if rebuilt.isdisjoint(tree.queues)}
+        again = [entry for local in locals_ for entry in local.waiting]
+        for tree in trees:
+            tree.waiting = {queue: None for queue in tree.queues if queue.line}
+            books.wake(tree)
+            # Claims were planned under the old rules.
+            again += [entry for queue in tree.queues for entry in queue.tenants if not entry.held]
+        for entry in again:
+            books.dequeue(entry)
+            books.enqueue(entry)
+        books.changed.update(rebuilt, locals_)
+        for local in locals_:
+            self.catalog.prune(local)
+
+    def _entry(self, ticket: Ticket) -> tuple[Entry, bool]:
+        self.refresh()
+        known = ticket.uid in self.entries
+        if not known:
+            self.entries[ticket.uid] = Entry(ticket, next(self._arrivals))
+        return self.entries[ticket.uid], known
+
+    def _vacate(self, entry: Entry) -> None:
+        self._books.dequeue(entry)
+        self._books.plan(entry, None)
+        self._books.hold(entry, None)
+        self._cycle.note_readiness(entry, ready=True)
+        self.catalog.prune(self._books.local_of(entry))
+
+    def _note_news(self, ticket: Ticket) -> None:
+        """Something came from outside, so old duels may be fought again."""
+        local = self.catalog.locals.get(ticket.local_queue)
+        if local and (queue := self.catalog.queue_behind(local)):
+            queue.tree.duels.clear()

@@ -1,0 +1,51 @@
+"""The sizes at which a Workload can run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kuota.api.pods import NodeTerm
+from kuota.api.selectors import Toleration
+
+
+class NodeRules(NamedTuple):
+    """What a pod demands of its node."""
+
+    selector: tuple[tuple[str, str], ...] = ()
+    terms: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Pods(NamedTuple):
+    """One pod set at one size."""
+
+    name: str
+    replicas: int
+    requests: tuple[tuple[str, int], ...]  # of each pod, in quota's units
+    rules: NodeRules = NodeRules()
+
+
+Shape = tuple[Pods, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Shapes:
+    """The shapes that a Workload accepts, best first."""
+
+    listed: tuple[Shape, ...]
+    # Partial admission: after those, the last shape with ever fewer pods in one pod set.
+    # It is (index of the pod set, fewest pods), since spelling out 10,000 shapes would be wasteful.
+    tail: tuple[int, int] | None = None
+
+    def tail_counts(self) -> Sequence[int]:
+        if self.tail is None:
+            return ()
+        index, fewest = self.tail
+        return range(self.listed[-1][index].replicas - 1, fewest - 1, -1)
+
+    def tail_shape(self, replicas: int) -> Shape:
+        assert self.tail
+        return tuple(
+            pods._replace(replicas=replicas) if index == self.tail[0] else pods
+            for index, pods in enumerate(self.listed[-1])
+        )
