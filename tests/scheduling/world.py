@@ -15,9 +15,7 @@ from tests.builders import kueue, template
 
 
 def configuration(**settings):
-    return parse_configuration(
-        {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", **settings}
-    )
+    return parse_configuration({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", **settings})
 
 
 class World:

@@ -87,9 +87,7 @@ class ProvisioningSpec(Model):
     """Only pod sets that use one of these resources are provisioned. Empty means all."""
     retry_strategy: RetryStrategy = field(default_factory=RetryStrategy)
     pod_set_updates: ProvisionedUpdates | None = None
-    pod_set_merge_policy: (
-        Literal["IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements"] | None
-    ) = None
+    pod_set_merge_policy: Literal["IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements"] | None = None
     """Which pod sets are alike enough to be requested as one."""
 
 

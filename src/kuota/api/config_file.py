@@ -100,9 +100,7 @@ def _problems(config: Configuration) -> Iterator[str]:
         ("LessThanOrEqualToFinalShare", "LessThanInitialShare"),
     ):
         yield "fairSharing.preemptionStrategies: name one, or LessThanOrEqualToFinalShare and then the other"
-    if (past := config.admission_fair_sharing) and not (
-        past.usage_half_life_time and past.usage_sampling_interval
-    ):
+    if (past := config.admission_fair_sharing) and not (past.usage_half_life_time and past.usage_sampling_interval):
         yield "admissionFairSharing: usageHalfLifeTime and usageSamplingInterval must be above zero"
     if config.wait_for_pods_ready and not config.wait_for_pods_ready.timeout:
         yield "waitForPodsReady.timeout: must be above zero"

@@ -12,9 +12,7 @@ from kuota.api.resources import OLD_VERSION, STORED_VERSION
 RENAMED = {
     "ClusterQueue": [("spec.cohort", "spec.cohortName")],
     "LocalQueue": [("status.flavorUsage", "status.flavorsUsage")],
-    "Workload": [
-        ("status.accumulatedPastExexcutionTimeSeconds", "status.accumulatedPastExecutionTimeSeconds")
-    ],
+    "Workload": [("status.accumulatedPastExexcutionTimeSeconds", "status.accumulatedPastExecutionTimeSeconds")],
 }
 # v1beta1's words for MayStopSearch.
 OLD_SEARCH_WORDS = {

@@ -55,3 +55,17 @@ def merge_patch(old: Json, new: Json) -> Json:
         elif before != value:
             patch[key] = value
     return patch
+
+
+def json_patch(old: Json, new: Json, at: str = "") -> list[Json]:
+    """The same difference as RFC 6902 operations, which is the form that webhooks must answer in."""
+    operations: list[Json] = []
+    for key, change in merge_patch(old, new).items():
+        path = f"{at}/{key.replace('~', '~0').replace('/', '~1')}"
+        if change is None:
+            operations.append({"op": "remove", "path": path})
+        elif isinstance(change, dict) and isinstance(old.get(key), dict):
+            operations += json_patch(old[key], new[key], path)
+        else:
+            operations.append({"op": "add", "path": path, "value": new[key]})
+    return operations

@@ -28,18 +28,16 @@ _SCALARS = {
 
 
 class _Loader(yaml.CSafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         None: [(_TAG + tag, re.compile(f"(?:{pattern})\\Z")) for tag, pattern in _SCALARS.items()]
     }
-    bool_values = {word.lower(): word.lower() in _TRUE for word in _BOOLEANS}  # noqa: RUF012
+    bool_values = {word.lower(): word.lower() in _TRUE for word in _BOOLEANS}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         keys = Counter(key.value for key, _ in node.value if key.tag == _TAG + "str")
         for key, _ in node.value:
             if key.tag == _TAG + "str" and keys[key.value] > 1:
-                raise yaml.MarkedYAMLError(
-                    problem=f"key {key.value!r} is repeated", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"key {key.value!r} is repeated", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
@@ -55,7 +53,7 @@ def read_manifests(data: bytes, source: str) -> list[Json]:
         raise InvalidError(f"{source}:{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidError(f"{source}: {str(error).splitlines()[0]}") from None
-    objects = []
+    objects: list[Any] = []
     for document in documents:
         is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
         objects += document["items"] if is_list and isinstance(document.get("items"), list) else [document]

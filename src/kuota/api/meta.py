@@ -27,6 +27,10 @@ class Model(Struct, rename="camel", omit_defaults=True):
     pass
 
 
+class Value(Struct, rename="camel", omit_defaults=True, frozen=True):
+    """A model that can be hashed."""
+
+
 class Resource(NamedTuple):
     """A kind of object, and where the API server keeps it."""
 

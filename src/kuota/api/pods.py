@@ -7,7 +7,7 @@ from msgspec import field
 
 from kuota.api import quantity
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Model, Object, Opaque
+from kuota.api.meta import Model, Object, Opaque, Value
 from kuota.api.selectors import Requirement, Toleration
 
 ResourceList = dict[str, str | int | float]
@@ -24,7 +24,7 @@ class Container(Model):
     restart_policy: str | None = None
 
 
-class NodeTerm(Model, frozen=True):
+class NodeTerm(Value, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
 
 
@@ -33,9 +33,7 @@ class _NodeSelector(Model):
 
 
 class _NodeAffinity(Model):
-    required: _NodeSelector | None = field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: _NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
 class _Affinity(Model):
@@ -94,9 +92,7 @@ class RuntimeClass(Object):
     overhead: _Overhead = field(default_factory=_Overhead)
 
 
-def pod_requests(
-    spec: PodSize, limits: Sequence[Limit] = (), overhead: ResourceList | None = None
-) -> Amounts:
+def pod_requests(spec: PodSize, limits: Sequence[Limit] = (), overhead: ResourceList | None = None) -> Amounts:
     """A pod's requests, given its namespace's LimitRanges and its RuntimeClass's overhead.
 
     Raises InvalidError where the API server would refuse the pod.
@@ -164,15 +160,11 @@ def _check_range(amounts: Amounts, limits: Iterable[Limit], kind: str) -> None:
             _check_at_most(amounts, _amounts(limit.max), f"the LimitRange's maximum for a {kind}")
             for name, least in _amounts(limit.min).items():
                 if amounts.get(name, least) < least:
-                    raise InvalidError(
-                        f"{name} is below the LimitRange's minimum for a {kind}, {limit.min[name]}"
-                    )
+                    raise InvalidError(f"{name} is below the LimitRange's minimum for a {kind}, {limit.min[name]}")
 
 
 def _check_at_most(amounts: Amounts, ceiling: Mapping[str, Fraction], what: str) -> None:
     for name, most in ceiling.items():
         if amounts.get(name, most) > most:
-            asked, allowed = (
-                quantity.render(name, quantity.to_units(name, v)) for v in (amounts[name], most)
-            )
+            asked, allowed = (quantity.render(name, quantity.to_units(name, v)) for v in (amounts[name], most))
             raise InvalidError(f"{name} {asked} is above {what}, {allowed}")

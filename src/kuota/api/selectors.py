@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from kuota.api.meta import Model, Timestamp
+from kuota.api.meta import Model, Timestamp, Value
 
 
-class Requirement(Model, frozen=True):
+class Requirement(Value, frozen=True):
     """A test of one label."""
 
     key: str
@@ -51,7 +51,7 @@ class LabelSelector(Model, forbid_unknown_fields=True):
         )
 
 
-class Taint(Model, frozen=True):
+class Taint(Value, frozen=True):
     """A mark on nodes that keeps away the pods that do not tolerate it."""
 
     key: str
@@ -64,7 +64,7 @@ class Taint(Model, frozen=True):
     """When the taint was added."""
 
 
-class Toleration(Model, frozen=True):
+class Toleration(Value, frozen=True):
     """Lets a pod run on nodes with a matching taint."""
 
     key: str = ""

@@ -1,13 +1,14 @@
 """The rules that a schema cannot state. Each problem is a line that starts with its field."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import msgspec
 
 from kuota.api import names, quantity
 from kuota.api.checks import MULTIKUEUE_CONTROLLER, AdmissionCheck
-from kuota.api.documents import dig
 from kuota.api.errors import InvalidError
+from kuota.api.meta import Model
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
 from kuota.api.selectors import LabelSelector
@@ -141,17 +142,36 @@ def pod_set_problems(pod_sets: list[PodSet]) -> Problems:
         yield from _template_problems(f"{field}.template", pod_set)
 
 
+class _Annotated(Model):
+    annotations: dict[str, str] | None = None
+
+
+class _CheckedTemplate(PodTemplate):
+    metadata: _Annotated | None = None
+
+
+_TEMPLATES = msgspec.json.Decoder(_CheckedTemplate)
+
+
 def _template_problems(field: str, pod_set: PodSet) -> Problems:
     try:
-        spec = msgspec.json.decode(pod_set.template, type=PodTemplate).spec
-        annotations = msgspec.convert(dig(pod_set.unpack(), "metadata.annotations", {}), dict[str, str])
-        yield from annotation_problems(f"{field}.metadata.annotations", annotations)
-        if spec.resource_claims:
-            yield unsupported(f"{field}.spec.resourceClaims", "dynamic resource allocation (DRA)")
-        if "pods" in pod_requests(spec):
-            yield f"{field}.spec: pods is counted by kuota, and cannot be requested"
+        # Cut down to the fields that are checked, the templates of most jobs are alike.
+        essence = msgspec.json.encode(_TEMPLATES.decode(pod_set.template))
+        yield from (field + problem for problem in _essence_problems(essence))
     except (msgspec.ValidationError, InvalidError) as error:
         yield f"{field}: {error}"
+
+
+@lru_cache(maxsize=256)
+def _essence_problems(essence: bytes) -> tuple[str, ...]:
+    template = _TEMPLATES.decode(essence)
+    annotations = template.metadata.annotations if template.metadata else None
+    problems = list(annotation_problems(".metadata.annotations", annotations or {}))
+    if template.spec.resource_claims:
+        problems.append(unsupported(".spec.resourceClaims", "dynamic resource allocation (DRA)"))
+    if "pods" in pod_requests(template.spec):
+        problems.append(".spec: pods is counted by kuota, and cannot be requested")
+    return tuple(problems)
 
 
 def _quota_problems(groups: list[ResourceGroup], lonely: str | None, lends_own_only: bool) -> Problems:
@@ -169,19 +189,13 @@ def _quota_problems(groups: list[ResourceGroup], lonely: str | None, lends_own_o
                 yield f"{field}: must list exactly the coveredResources, {', '.join(group.covered_resources)}"
             for r, quota in enumerate(flavor.resources):
                 limits = {"borrowingLimit": quota.borrowing_limit, "lendingLimit": quota.lending_limit}
-                problems = list(
-                    _amount_problems(f"{field}[{r}]", {"nominalQuota": quota.nominal_quota, **limits})
-                )
+                problems = list(_amount_problems(f"{field}[{r}]", {"nominalQuota": quota.nominal_quota, **limits}))
                 yield from problems
                 for key, limit in limits.items():
                     if lonely and limit is not None:
                         yield f"{field}[{r}].{key}: must be unset, since {lonely}"
                 lent = quota.lending_limit or 0
-                if (
-                    lends_own_only
-                    and not problems
-                    and quantity.parse(lent) > quantity.parse(quota.nominal_quota)
-                ):
+                if lends_own_only and not problems and quantity.parse(lent) > quantity.parse(quota.nominal_quota):
                     yield f"{field}[{r}].lendingLimit: must not be above nominalQuota"
 
 

@@ -14,6 +14,7 @@ from kuota.api.meta import (
     Object,
     Opaque,
     Timestamp,
+    Value,
     find_condition,
     keyed,
 )
@@ -58,7 +59,7 @@ class PodSet(Model):
         return template
 
 
-class PriorityClassRef(Model, frozen=True):
+class PriorityClassRef(Value, frozen=True):
     """The class that the priority came from."""
 
     group: Literal["kueue.x-k8s.io", "scheduling.k8s.io"]

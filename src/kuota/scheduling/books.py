@@ -128,8 +128,4 @@ class Books:
 
 
 def _shrinks(old: Grant, new: Grant | None) -> bool:
-    return (
-        new is None
-        or new.queue != old.queue
-        or any(n > new.usage.get(slot, 0) for slot, n in old.usage.items())
-    )
+    return new is None or new.queue != old.queue or any(n > new.usage.get(slot, 0) for slot, n in old.usage.items())

@@ -79,9 +79,7 @@ class Catalog:
         namespace, _, name = local.key.partition("/")
         queue = self.queue_behind(local)
         if not name:
-            return Obstacle(
-                "Misconfigured", "It names no LocalQueue; set the label kueue.x-k8s.io/queue-name"
-            )
+            return Obstacle("Misconfigured", "It names no LocalQueue; set the label kueue.x-k8s.io/queue-name")
         if local.spec is None:
             return Obstacle("Misconfigured", f"LocalQueue {name} does not exist in namespace {namespace}")
         if local.spec.stop_policy != "None":
@@ -200,21 +198,15 @@ class Catalog:
             return
         if obj.spec.cluster_queue:
             self.queue(obj.spec.cluster_queue).locals[local.key] = local
-        local.weight = (
-            max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
-        )
+        local.weight = max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
         if self._past_usage and local.past is None:
             local.past = PastUsage.restored(self._past_usage, obj)
 
     def _resolve(self, queue: Queue) -> None:
         spec = queue.spec
-        queue.inactive = (
-            queue.fault or self._broken_cohorts.get(spec.cohort_name or "") or self._missing_parts(spec)
-        )
+        queue.inactive = queue.fault or self._broken_cohorts.get(spec.cohort_name or "") or self._missing_parts(spec)
         groups = spec.resource_groups
-        queue.group_of = {
-            name: index for index, group in enumerate(groups) for name in group.covered_resources
-        }
+        queue.group_of = {name: index for index, group in enumerate(groups) for name in group.covered_resources}
         queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
 
     def _missing_parts(self, spec: ClusterQueueSpec) -> Inactive | None:

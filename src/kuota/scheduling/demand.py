@@ -48,9 +48,7 @@ class Meter:
 
     def pods(self, namespace: str, pod_set: PodSet) -> Pods:
         try:
-            return self._measure(namespace, pod_set.template)._replace(
-                name=pod_set.name, replicas=pod_set.count
-            )
+            return self._measure(namespace, pod_set.template)._replace(name=pod_set.name, replicas=pod_set.count)
         except (InvalidError, ValidationError) as error:
             raise InvalidError(f"Pod set {pod_set.name}: {error}") from None
 

@@ -24,8 +24,7 @@ class Flavor:
             if labels.get(key, value) != value:
                 return Unsuitable(f"selects {key}={value}, and flavor {self.name} has {labels[key]}")
         if rules.terms and not any(
-            all(test.matches(labels) for test in term.match_expressions if test.key in labels)
-            for term in rules.terms
+            all(test.matches(labels) for test in term.match_expressions if test.key in labels) for term in rules.terms
         ):
             return Unsuitable(f"has a node affinity that rules out flavor {self.name}")
         return None

@@ -28,9 +28,7 @@ def check_invariants(scheduler: Scheduler) -> None:
         usage = charged.get((node.name, book), Counter()) if isinstance(node, Queue) else Counter()
         for child in node.children:
             usage += usage_of(child, book) - Counter(child.kept)
-        assert +usage == +Counter(node.used[book]) and min(node.used[book].values(), default=0) >= 0, (
-            node.name
-        )
+        assert +usage == +Counter(node.used[book]) and min(node.used[book].values(), default=0) >= 0, node.name
         return usage
 
     for node in (*catalog.queues.values(), *catalog.cohorts.values()):

@@ -49,9 +49,7 @@ class Line:
 
     def add(self, entry: Entry, lane_name: str) -> Batch:
         lane = self._lanes.setdefault(lane_name, _Lane())
-        batch = self._batch_of[entry] = self._batches.setdefault(
-            _likeness(entry, lane_name), Batch(lane_name)
-        )
+        batch = self._batch_of[entry] = self._batches.setdefault(_likeness(entry, lane_name), Batch(lane_name))
         if batch.entries and batch.order < entry.order:
             insort(batch.entries, entry, key=_ORDER)
             return batch

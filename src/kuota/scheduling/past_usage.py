@@ -13,9 +13,7 @@ from kuota.scheduling.quota import Usage
 class PastUsage:
     """Amounts are in the resource's natural unit (CPUs, bytes), which is what weights refer to."""
 
-    def __init__(
-        self, settings: AdmissionFairSharing, consumed: Mapping[str, float], sampled_at: float
-    ) -> None:
+    def __init__(self, settings: AdmissionFairSharing, consumed: Mapping[str, float], sampled_at: float) -> None:
         self._settings = settings
         self.consumed = dict(consumed)
         self.sampled_at = sampled_at

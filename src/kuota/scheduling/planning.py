@@ -94,6 +94,18 @@ class Planner:
             fit = Fit.PREEMPTING if victims else Fit.BLOCKED
         return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
 
+    def likely_grant(self, shape: Shape) -> Grant:
+        """Where pods of this shape are probably running, whether or not there is quota for them."""
+        assignments = []
+        for pods in shape:
+            assignments.append(assignment := Assignment(pods.name, pods.replicas, {}, {}))
+            for group, amounts in self._by_group(pods).items():
+                flavors = [] if group is None else self._queue.flavors[group]
+                if flavor := next((f for f in flavors if not f.objection(pods.rules)), None):
+                    assignment.flavors.update(dict.fromkeys(amounts, flavor.name))
+                    assignment.amounts.update(amounts)
+        return Grant.of(self._queue.name, assignments, shape)
+
     def _by_group(self, pods: Pods) -> dict[int | None, dict[str, int]]:
         """The pod set's totals, by resource group. None gathers what the queue does not cover."""
         group_of = self._queue.group_of

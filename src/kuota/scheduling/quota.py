@@ -121,9 +121,7 @@ class Node:
             if (excess := used - self.quota.get(slot, used)) > 0:
                 borrowed[slot[1]] = borrowed.get(slot[1], 0) + excess
         lendable = self.parent.lendable if self.parent else {}
-        part = max(
-            (1000 * n / lendable[name] for name, n in borrowed.items() if lendable.get(name)), default=0.0
-        )
+        part = max((1000 * n / lendable[name] for name, n in borrowed.items() if lendable.get(name)), default=0.0)
         return Share(False, part / self.weight) if self.weight else Share(part > 0, part)
 
 

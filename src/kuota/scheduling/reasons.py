@@ -88,14 +88,10 @@ class NoRoom(Reason):
 
     def __post_init__(self) -> None:
         codes = {lack.code for lack in self.lacks}
-        self.code = next(
-            (c for c in ("WaitingForQuota", "ExceedsMaxQuota") if c in codes), "NoMatchingFlavor"
-        )
+        self.code = next((c for c in ("WaitingForQuota", "ExceedsMaxQuota") if c in codes), "NoMatchingFlavor")
 
     def __str__(self) -> str:
-        return f"Pod set {self.pod_set} does not fit in ClusterQueue {self.queue}: " + "; ".join(
-            map(str, self.lacks)
-        )
+        return f"Pod set {self.pod_set} does not fit in ClusterQueue {self.queue}: " + "; ".join(map(str, self.lacks))
 
 
 @dataclass(frozen=True)
@@ -117,9 +113,7 @@ class Yielding(Reason):
     code = "WaitingForQuota"
 
     def __str__(self) -> str:
-        return (
-            f"The quota that it would borrow is kept for the first Workload in ClusterQueue {self.to_queue}"
-        )
+        return f"The quota that it would borrow is kept for the first Workload in ClusterQueue {self.to_queue}"
 
 
 class Vacating(Reason):

@@ -22,9 +22,7 @@ def find_victims(need: Need) -> list[Victim]:
     """The fewest victims that make room, or none if no set of them does."""
     owed, outranked = _borrowers(need)
     own = [_Candidate(victim, ()) for victim in need.candidates(need.queue, Preemption.IN_QUEUE)]
-    candidates = [
-        c for tier in (owed, outranked, own) for c in sorted(tier, key=lambda c: need.preference(c.victim))
-    ]
+    candidates = [c for tier in (owed, outranked, own) for c in sorted(tier, key=lambda c: need.preference(c.victim))]
     if not candidates:
         return []
 
@@ -82,17 +80,13 @@ def _borrowers(need: Need) -> tuple[list[_Candidate], list[_Candidate]]:
                     if owner:
                         owed.append(_Candidate(victim, branch))
                     elif rule.policy != "Never" and victim.entry.ticket.priority <= highest:
-                        outranked.append(
-                            _Candidate(victim._replace(cause=Preemption.WHILE_BORROWING), branch)
-                        )
+                        outranked.append(_Candidate(victim._replace(cause=Preemption.WHILE_BORROWING), branch))
                     else:
                         outranked.append(_Candidate(victim, branch, yields_to_borrower=False))
     return owed, outranked
 
 
-def _borrowing_queues(
-    node: Node, need: Need, above: tuple[Node, ...]
-) -> Iterator[tuple[Queue, tuple[Node, ...]]]:
+def _borrowing_queues(node: Node, need: Need, above: tuple[Node, ...]) -> Iterator[tuple[Queue, tuple[Node, ...]]]:
     if node.borrows(need.short):
         branch = (node, *above)
         if isinstance(node, Queue):

@@ -45,9 +45,7 @@ class Scheduler:
         entry.ticket = ticket
         self._books.enqueue(entry)
 
-    def hold(
-        self, ticket: Ticket, grant: Grant, since: float, *, leaving: bool = False, ready: bool = True
-    ) -> None:
+    def hold(self, ticket: Ticket, grant: Grant, since: float, *, leaving: bool = False, ready: bool = True) -> None:
         """The Workload holds quota, whether or not this scheduler gave it. `leaving` ones are stopping."""
         entry, _ = self._entry(ticket)
         books = self._books
@@ -67,6 +65,14 @@ class Scheduler:
         elif leaving:
             books.plan(entry, None)
         self._cycle.note_readiness(entry, ready)
+
+    def occupy(self, ticket: Ticket) -> None:
+        """Charge a job that runs without quota to the first flavors that suit it, until it has been stopped."""
+        self.refresh()
+        local = self.catalog.locals.get(ticket.local_queue)
+        if local and (queue := self.catalog.queue_behind(local)):
+            grant = self._cycle.planner(Entry(ticket, 0), queue).likely_grant(ticket.shapes.listed[0])
+            self.hold(ticket, grant, ticket.queued_at, leaving=True)
 
     def remove(self, uid: str) -> None:
         """The Workload has ended, is gone, or is out of the queue for now."""

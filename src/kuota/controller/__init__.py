@@ -1,0 +1,1 @@
+"""The live loop: watches in, scheduler in the middle, writes out."""

@@ -1,0 +1,150 @@
+"""Builds the controller from its parts, and runs it."""
+
+import asyncio
+import gc
+import logging
+from contextlib import AsyncExitStack
+from typing import Any
+
+from aiohttp import web
+
+from kuota.api.config import Configuration, split_address
+from kuota.api.errors import KuotaError
+from kuota.api.resources import CRDS, WORKLOADS
+from kuota.controller import servers
+from kuota.controller.caches import Caches
+from kuota.controller.default_queues import DefaultQueues
+from kuota.controller.discovery import Discovery
+from kuota.controller.events import Events
+from kuota.controller.job_store import JobStore
+from kuota.controller.jobs import JobReconciler
+from kuota.controller.ledger import Ledger
+from kuota.controller.metrics import Metrics
+from kuota.controller.queues import QueueReconciler
+from kuota.controller.scope import Scope
+from kuota.controller.webhooks.jobs import JobHook, judge_running_pod
+from kuota.controller.webhooks.queues import QueueHook
+from kuota.controller.webhooks.review import admission, convert
+from kuota.controller.webhooks.workloads import WorkloadHook
+from kuota.controller.workloads import WorkloadReconciler
+from kuota.install import hooks
+from kuota.jobs.registry import frameworks_of
+from kuota.kube.client import Client
+from kuota.kube.election import Election
+from kuota.kube.informer import Informer
+from kuota.kube.workqueue import WorkQueue, persist
+
+_WORKERS = 32
+
+log = logging.getLogger(__name__)
+
+
+async def run_controller(client: Client, config: Configuration) -> None:
+    """Runs until it is cancelled. If one of its loops fails, so does the whole, and a restart rebuilds all."""
+    try:
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            await _Controller(client, config, stack, tasks).start()
+            await asyncio.Future()
+    except* KuotaError as errors:
+        raise errors.exceptions[0] from None
+
+
+class _Controller:
+    def __init__(self, client: Client, config: Configuration, stack: AsyncExitStack, tasks: asyncio.TaskGroup) -> None:
+        self._client, self._config, self._stack, self._spawn = client, config, stack, tasks.create_task
+        self._frameworks = frameworks = frameworks_of(config)
+        self._caches = caches = Caches(client)
+        self._discovery = Discovery(client, self._spawn)
+        self._jobs = jobs = JobStore(client, config, frameworks, self._discovery)
+        self._scope = Scope(client, config, frameworks, caches, jobs)
+        self._ledger = Ledger(config, caches, jobs)
+        self._metrics = Metrics(config, caches, self._ledger)
+        self._default_queues = DefaultQueues(client, config, caches)
+
+    async def start(self) -> None:
+        for resource in self._frameworks.refused if self._config.integrations.frameworks else ():
+            log.warning(
+                "kuota cannot queue this kind, and will refuse its labelled objects",
+                extra={"kind": resource.kind},
+            )
+        # Listing objects that are stored as v1beta1 needs our own conversion webhook, so it comes first.
+        await self._serve()
+        settings = self._config.leader_election
+        election = Election(self._client, settings, self._config.namespace) if settings.leader_elect else None
+        standby = election is not None and not await election.attempt()
+        if election and not standby:
+            self._keep(election)
+        await self._fill_caches()
+        if election and standby:
+            log.info("waiting to become the leader")
+            await election.win()
+            self._keep(election)
+            # The watches may lag behind the last writes of the old leader.
+            await asyncio.gather(*(persist(Informer.relist, informer) for informer in self._informers()))
+        await self._lead()
+
+    async def _serve(self) -> None:
+        client, config, stack = self._client, self._config, self._stack
+        tls = await servers.serving_context(client, config)
+        job_hook = JobHook(client, self._frameworks, self._caches, self._jobs, self._scope, self._default_queues)
+        routes = [
+            web.post(hooks.CONVERT_PATH, convert),
+            web.post(hooks.JOBS_PATH, admission(job_hook.judge)),
+            web.post(hooks.PODS_PATH, admission(judge_running_pod)),
+            web.post(hooks.QUEUES_PATH, admission(QueueHook(self._default_queues).judge)),
+            web.post(hooks.WORKLOADS_PATH, admission(WorkloadHook(self._jobs).judge)),
+        ]
+        await servers.listen(stack, (config.webhook.host, config.webhook.port), routes, tls)
+        scrape = web.get("/metrics", servers.metrics_handler(client, self._metrics.registry))
+        await servers.listen(stack, split_address(config.metrics.bind_address), [scrape], tls)
+        health = config.health
+        probes = {health.readiness_endpoint_name.strip("/"), health.liveness_endpoint_name.strip("/")}
+        address = split_address(health.health_probe_bind_address)
+        await servers.listen(stack, address, [web.get(f"/{name}", servers.alive) for name in probes])
+        self._spawn(self._metrics.watch_loop())
+
+    def _keep(self, election: Election) -> None:
+        self._spawn(election.keep())
+        self._stack.push_async_callback(election.resign)
+        self._client.before_write = election.check
+
+    def _informers(self) -> list[Informer[Any]]:
+        return [*self._caches.informers, *self._jobs.built_in, *self._discovery.served]
+
+    async def _fill_caches(self) -> None:
+        if await self._client.get(CRDS, "", f"{WORKLOADS.plural}.{WORKLOADS.group}") is None:
+            raise KuotaError("the cluster has no Workload CRD; run `kuota install` first")
+        for informer in (*self._informers(), self._discovery.crds):
+            self._spawn(informer.run())
+        self._spawn(self._discovery.run(discovered := asyncio.Event()))
+        try:
+            async with asyncio.timeout(self._config.controller.cache_sync_timeout):
+                await discovered.wait()
+                for informer in self._informers():
+                    await informer.synced.wait()
+        except TimeoutError:
+            kinds = ", ".join(i.resource.kind for i in self._informers() if not i.synced.is_set()) or "CRD"
+            raise KuotaError(f"could not list {kinds} objects within controller.cacheSyncTimeout") from None
+
+    async def _lead(self) -> None:
+        client, config, caches, jobs, ledger = (
+            self._client,
+            self._config,
+            self._caches,
+            self._jobs,
+            self._ledger,
+        )
+        work = WorkQueue(max(_WORKERS, sum(config.controller.group_kind_concurrency.values())))
+        self._stack.push_async_callback(work.close)
+        events = Events(client, work)
+        await ledger.load()
+        await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
+        WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
+        caches.workloads.listeners += [events.announce, self._metrics.on_workload]
+        self._default_queues.start(work)
+        queues = QueueReconciler(config, caches, ledger, work)
+        for loop in (queues.run(), queues.sample_usage(), ledger.run()):
+            self._spawn(loop)
+        work.open()
+        gc.freeze()  # What has been loaded is long-lived, and need not be scanned again.
+        log.info("scheduling", extra={"workloads": len(caches.workloads.items)})

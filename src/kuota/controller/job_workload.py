@@ -1,0 +1,170 @@
+"""How a job is described in its Workload, and how an admission is handed back to the job."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from kuota.api import names
+from kuota.api.checks import MULTIKUEUE_CONTROLLER
+from kuota.api.config import Configuration
+from kuota.api.documents import Json, dig, merge_patch, to_json
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Metadata
+from kuota.api.validation import annotation_problems, unsupported
+from kuota.api.workload import PriorityClassRef, Workload, WorkloadSpec
+from kuota.controller.caches import Caches
+from kuota.controller.tickets import charged_counts
+from kuota.jobs import templates
+from kuota.jobs.base import Job, Progress, UnqueueableError
+from kuota.jobs.pods import PodGroup
+from kuota.jobs.templates import Placement
+
+_PASSED_ON = (names.ADMISSION_GATED_BY, names.PROVISIONING_PREFIX)
+
+
+def job_problems(job: Job) -> Iterator[str]:
+    """What is wrong with a job of any kind, its pod templates aside."""
+    meta = job.meta
+    for key in (names.QUEUE, names.PREBUILT_WORKLOAD, names.PRIORITY_CLASS):
+        if (name := meta.labels.get(key)) is not None and not names.is_subdomain(name):
+            yield f"metadata.labels[{key}]: {name!r} is not a name of lower-case letters, digits, dashes and dots"
+    if names.MAX_EXEC_TIME in meta.labels and not _time_limit(meta):
+        yield f'metadata.labels[{names.MAX_EXEC_TIME}]: must be a number of seconds, such as "3600"'
+    if meta.tag(names.PREBUILT_WORKLOAD) and meta.tag(names.POD_GROUP):
+        yield unsupported(names.PREBUILT_WORKLOAD, "prebuilt Workloads for Pod groups")
+    if job.managed_by_path and dig(job.obj, job.managed_by_path) == MULTIKUEUE_CONTROLLER:
+        yield unsupported(job.managed_by_path, "MultiKueue")
+    yield from annotation_problems("metadata.annotations", meta.annotations)
+    yield from job.problems()
+
+
+def _time_limit(meta: Metadata) -> int | None:
+    text = meta.labels.get(names.MAX_EXEC_TIME, "")
+    return (int(text) or None) if text.isdecimal() and int(text) < 2**31 else None
+
+
+class Describer:
+    def __init__(self, config: Configuration, caches: Caches) -> None:
+        self._caches = caches
+        self._copied_labels = config.integrations.label_keys_to_copy
+
+    def workload(self, job: Job) -> Workload:
+        """Raises UnqueueableError."""
+        if problems := "; ".join(job_problems(job)):
+            raise UnqueueableError(problems)
+        meta = job.meta
+        labels = {key: meta.labels[key] for key in self._copied_labels if key in meta.labels}
+        annotations = {key: value for key, value in meta.annotations.items() if key.startswith(_PASSED_ON)}
+        if isinstance(job, PodGroup):
+            annotations[names.IS_GROUP_WORKLOAD] = "true"
+        else:
+            labels[names.JOB_UID] = meta.uid
+        pod_sets = job.pod_sets()
+        ref, priority = self._priority(job, job.priority_class(pod_sets))
+        return Workload(
+            Metadata(
+                job.workload_name,
+                meta.namespace,
+                labels=labels,
+                annotations=annotations,
+                owner_references=(*job.owners(),),
+            ),
+            WorkloadSpec(pod_sets, meta.labels.get(names.QUEUE, ""), priority, ref, True, _time_limit(meta)),
+        )
+
+    def update(self, job: Job, workload: Workload) -> Json:
+        """The patch that makes a Workload follow its job. One that holds quota follows only its priority."""
+        have, want = workload.spec, self.workload(job)
+        # A priority that an admin set on the Workload stands until the job names another class.
+        spec = replace(have)
+        if have.priority_class_ref != want.spec.priority_class_ref:
+            spec.priority_class_ref, spec.priority = want.spec.priority_class_ref, want.spec.priority
+        metadata: Json = {}
+        if not workload.reservation:
+            spec.queue_name = want.spec.queue_name
+            spec.maximum_execution_time_seconds = (
+                want.spec.maximum_execution_time_seconds or have.maximum_execution_time_seconds
+            )
+            if _essence(have) != _essence(want.spec):
+                spec.pod_sets = want.spec.pod_sets
+            passed_on = {k: v for k, v in workload.metadata.annotations.items() if k.startswith(_PASSED_ON)}
+            wanted = {k: v for k, v in want.metadata.annotations.items() if k.startswith(_PASSED_ON)}
+            metadata["annotations"] = merge_patch(passed_on, wanted)
+        if {o.uid for o in want.metadata.owner_references} - {o.uid for o in workload.metadata.owner_references}:
+            metadata["ownerReferences"] = want.metadata.owner_references
+        changes = {} if spec == have else merge_patch(to_json(have), to_json(spec))
+        parts = {"metadata": {key: value for key, value in metadata.items() if value}, "spec": changes}
+        return {key: value for key, value in parts.items() if value}
+
+    def placements(self, job: Job, workload: Workload) -> list[Placement]:
+        """Raises InvalidError if flavors and admission checks contradict each other."""
+        admission = workload.status.admission
+        assert admission
+        assigned = {pods.name: pods for pods in admission.pod_set_assignments}
+        queues = {names.LOCAL_QUEUE: workload.spec.queue_name, names.CLUSTER_QUEUE: admission.cluster_queue}
+        labels = {
+            names.POD_OF: job.meta.uid,
+            **{key: name for key, name in queues.items() if names.is_label_value(name)},
+        }
+        placements = []
+        for pod_set, count in zip(workload.spec.pod_sets, workload.admitted_counts(), strict=True):
+            name = pod_set.name
+            placement = Placement(
+                name, count, {**labels, names.POD_SET: name}, {names.WORKLOAD: workload.metadata.name}, {}, []
+            )
+            for flavor_name in sorted({*assigned[name].flavors.values()}):
+                if (flavor := self._caches.flavors.get("", flavor_name)) is None:
+                    raise InvalidError(f"ResourceFlavor {flavor_name} no longer exists")
+                _merge(placement.node_selector, flavor.spec.node_labels)
+                placement.tolerations.extend(map(to_json, flavor.spec.tolerations))
+            for update in (
+                u for check in workload.status.admission_checks for u in check.pod_set_updates if u.name == name
+            ):
+                _merge(placement.labels, update.labels)
+                _merge(placement.annotations, update.annotations)
+                _merge(placement.node_selector, update.node_selector)
+                placement.tolerations.extend(map(to_json, update.tolerations))
+            placements.append(placement)
+        return placements
+
+    def _priority(self, job: Job, pod_class: str) -> tuple[PriorityClassRef | None, int]:
+        if name := job.meta.labels.get(names.PRIORITY_CLASS):
+            if (found := self._caches.workload_priorities.get("", name)) is None:
+                raise UnqueueableError(f"WorkloadPriorityClass {name} does not exist")
+            return PriorityClassRef("kueue.x-k8s.io", "WorkloadPriorityClass", name), found.value
+        classes = self._caches.pod_priorities.items
+        name = pod_class or next((name for name, obj in classes.items() if obj.global_default), "")
+        if not name:
+            return None, 0
+        if name not in classes:
+            raise UnqueueableError(f"PriorityClass {name} does not exist")
+        return PriorityClassRef("scheduling.k8s.io", "PriorityClass", name), classes[name].value
+
+
+def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
+    """How the job differs from what its Workload is charged for, if it does."""
+    pod_sets, recorded = job.pod_sets(), workload.spec.pod_sets
+    if [pods.name for pods in pod_sets] != [pods.name for pods in recorded]:
+        return "its pod sets changed"
+    if not job.meta.tag(names.PREBUILT_WORKLOAD) and job.meta.labels.get(names.QUEUE, "") != workload.spec.queue_name:
+        return "its queue changed"
+    charged = charged_counts(workload)
+    for own, written, admitted in zip(pod_sets, recorded, workload.admitted_counts(), strict=True):
+        # Until it starts, a partly admitted job still shows its full size.
+        if own.count != (admitted if written.min_count and job.running else written.count):
+            return f"pod set {own.name} changed to {own.count} pods"
+        if not templates.same_size(own, written):
+            return f"the resources of pod set {own.name} changed"
+        if workload.reservation and min(admitted, progress.remaining.get(own.name, admitted)) > charged[own.name]:
+            return f"pod set {own.name} needs pods again whose quota it gave back"
+    return None
+
+
+def _essence(spec: WorkloadSpec) -> list[tuple[str, int, int | None, Json]]:
+    return [(pods.name, pods.count, pods.min_count, pods.unpack()) for pods in spec.pod_sets]
+
+
+def _merge(into: dict[str, str], added: dict[str, str]) -> None:
+    for key, value in added.items():
+        if into.setdefault(key, value) != value:
+            raise InvalidError(f"its flavors and admission checks ask for both {key}={into[key]} and {key}={value}")

@@ -1,0 +1,341 @@
+"""The one reconciler for jobs of every kind: a job runs exactly while its Workload may."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from kuota.api import names, resources
+from kuota.api.config import Configuration
+from kuota.api.documents import to_json
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Metadata, Object
+from kuota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, ReclaimablePods, Workload, WorkloadSpec
+from kuota.controller.caches import Caches
+from kuota.controller.events import Events
+from kuota.controller.job_store import JobRef, JobStore
+from kuota.controller.job_workload import Describer, mismatch
+from kuota.controller.ledger import Ledger
+from kuota.controller.scope import Scope
+from kuota.controller.status import BY_EDIT, Draft
+from kuota.jobs.base import Job, Progress, UnqueueableError
+from kuota.jobs.pods import PodGroup
+from kuota.kube.client import ApiError
+from kuota.kube.workqueue import Lane, WorkQueue, persist
+
+_MOST_STEPS = 5
+
+
+class _NotYetError(Exception):
+    """Something must happen first that no watch reports, such as the end of a pod. Look again soon."""
+
+
+class JobReconciler:
+    def __init__(
+        self,
+        config: Configuration,
+        caches: Caches,
+        jobs: JobStore,
+        scope: Scope,
+        ledger: Ledger,
+        events: Events,
+        work: WorkQueue,
+    ) -> None:
+        self._caches, self._jobs, self._scope = caches, jobs, scope
+        self._ledger, self._events, self._work = ledger, events, work
+        self._workloads = caches.workloads
+        self._describer = Describer(config, caches)
+        self._reports_readiness = config.wait_for_pods_ready is not None
+        self._polls: dict[JobRef, int] = {}
+        self._complaints: dict[JobRef, str] = {}
+
+    async def start(self) -> None:
+        """Charge whatever runs without quota. Nothing may be scheduled before this returns."""
+        self._jobs.listeners.append(self._enqueue)
+        self._workloads.listeners.append(self._on_workload)
+        self._caches.namespaces.listeners.append(self._on_namespace)
+        refs = self._jobs.refs()
+        orphans = filter(None, map(self._jobs.job_of, self._workloads.items.values()))
+        for index, ref in enumerate(dict.fromkeys((*refs, *orphans))):
+            self._enqueue(ref)
+            if not any(workload.reservation for workload in self._ledger.workloads_of(ref)):
+                await persist(self._look_for_stray, ref)
+            if index % 200 == 0:
+                await asyncio.sleep(0)
+
+    async def reconcile(self, ref: JobRef) -> float | None:
+        try:
+            await self._reconcile(ref)
+        except UnqueueableError as error:
+            await self._complain(ref, str(error))
+        except _NotYetError:
+            pass
+        else:
+            self._polls.pop(ref, None)
+            self._complaints.pop(ref, None)
+            return None
+        polls = self._polls[ref] = self._polls.get(ref, 0) + 1
+        return min(0.05 * 1.3 ** min(polls, 20), 5 if ref in self._complaints else 1)
+
+    async def _reconcile(self, ref: JobRef) -> None:
+        for known in self._ledger.workloads_of(ref):
+            await self._workloads.current(known.metadata.key)
+        linked = self._ledger.workloads_of(ref)
+        job = await self._jobs.load(ref, look_further=any(not workload.finished for workload in linked))
+        workload = self._own_workload(job, linked)
+        lingering = [await self._retire(ref, other) for other in linked if other is not workload]
+        if job is None:
+            self._ledger.release_stray(ref)
+        else:
+            job.recorded = workload.spec.pod_sets if workload else ()
+            await self._steer(ref, job, workload)
+        if any(lingering):
+            raise _NotYetError
+
+    async def _steer(self, ref: JobRef, job: Job, workload: Workload | None) -> None:
+        progress = job.progress()
+        if progress.outcome:
+            await self._finish(ref, job, workload, progress)
+            return
+        charged = workload if workload and workload.reservation else None
+        if charged is None and not await self._scope.queues(job):
+            self._ledger.release_stray(ref)
+            if workload and not workload.finished:
+                await self._workloads.delete(workload.metadata)
+            return
+        await self._jobs.edit(job, lambda: job.tidy(ended=False))
+        if ref in self._ledger.strays or (job.running and charged is None):
+            await self._stop_stray(ref, job)
+        if charged is None:
+            await self._queue(job, workload)
+        elif charged.evicted or charged.metadata.uid in self._ledger.deleted:
+            await self._stop(ref, job, charged)
+        else:
+            await self._run(ref, job, charged, progress)
+
+    def _own_workload(self, job: Job | None, linked: list[Workload]) -> Workload | None:
+        """Of several, the one that is charged. The others belong to an earlier job of the same name."""
+        if job is None:
+            return None
+        own = [w for w in linked if (owner := w.metadata.controller) is None or owner.uid == job.meta.uid]
+        return min(own, key=lambda w: (not w.reservation, w.finished, w.metadata.created), default=None)
+
+    async def _queue(self, job: Job, workload: Workload | None) -> None:
+        """Give a job that is not running a Workload, and keep that in step with it."""
+        if job.meta.deletion_timestamp:
+            if workload and not workload.finished:
+                await self._update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job is being deleted"))
+        elif prebuilt := job.meta.tag(names.PREBUILT_WORKLOAD):
+            await self._adopt(job, prebuilt)
+        elif workload is None:
+            await self._create(job)
+        elif not workload.finished and not await self._follow(job, workload):
+            await self._report_remaining(workload, job.progress())
+
+    async def _create(self, job: Job) -> None:
+        wanted = self._describer.workload(job)
+        if wanted.metadata.key in self._workloads.items:
+            raise UnqueueableError(f"The name of its Workload, {wanted.metadata.name}, is taken by another")
+        body = resources.WORKLOADS.new("") | to_json(wanted)
+        try:
+            await self._workloads.create(job.meta.namespace, body)
+        except ApiError as error:
+            if error.refused:
+                raise UnqueueableError(f"Its Workload was refused: {error}") from None
+            raise
+
+    async def _follow(self, job: Job, workload: Workload) -> bool:
+        if patch := self._describer.update(job, workload):
+            await self._workloads.patch(workload.metadata, patch)
+        return bool(patch)
+
+    async def _adopt(self, job: Job, name: str) -> None:
+        workload = self._workloads.get(job.meta.namespace, name)
+        if workload is None:
+            raise UnqueueableError(f"Its prebuilt Workload, {name}, does not exist")
+        owner = workload.metadata.controller
+        if owner is None and names.IS_GROUP_WORKLOAD not in workload.metadata.annotations:
+            owners = [*workload.metadata.owner_references, *job.owners()]
+            link = {"ownerReferences": owners, "labels": {names.JOB_UID: job.meta.uid}}
+            await self._workloads.patch(workload.metadata, {"metadata": link})
+        elif owner is None or owner.uid != job.meta.uid:
+            raise UnqueueableError(f"Its prebuilt Workload, {name}, belongs to another job")
+        elif not workload.finished and (difference := mismatch(job, workload, Progress())):
+            await self._update(workload, lambda draft: draft.finish("OutOfSync", f"Unlike its job: {difference}"))
+
+    async def _run(self, ref: JobRef, job: Job, workload: Workload, progress: Progress) -> None:
+        """The Workload holds quota and is not evicted."""
+        doomed = workload.metadata.uid in self._ledger.preemptions or workload.status.true(DEACTIVATION_TARGET)
+        if doomed or not workload.spec.active:
+            return  # The eviction is about to be written.
+        try:
+            difference = mismatch(job, workload, progress)
+        except UnqueueableError as error:
+            difference = None if job.running else str(error)
+        if difference:
+            await self._update(workload, lambda draft: draft.evict(BY_EDIT, f"Queued again because {difference}"))
+        elif not workload.may_run:
+            await self._apply(job, job.stop)
+        elif job.startable and not job.meta.deletion_timestamp:
+            await self._start(job, workload)
+        elif not await self._report_remaining(workload, progress, readiness=self._reports_readiness):
+            await self._follow_while_running(job, workload)
+            unwatched = ref.kind is not PodGroup and not self._jobs.cached(job.resource, ref.namespace, ref.name)
+            if unwatched or (job.gates_pods and any("deletionTimestamp" in pod["metadata"] for pod in job.pods)):
+                raise _NotYetError
+
+    async def _follow_while_running(self, job: Job, workload: Workload) -> None:
+        ref = workload.spec.priority_class_ref
+        named = job.meta.labels.get(names.PRIORITY_CLASS)
+        relabelled = named != (ref.name if ref and ref.of_workloads else None)
+        if (relabelled or isinstance(job, PodGroup)) and not job.meta.tag(names.PREBUILT_WORKLOAD):
+            await self._follow(job, workload)
+
+    async def _start(self, job: Job, workload: Workload) -> None:
+        assert workload.status.admission
+        try:
+            placements = self._describer.placements(job, workload)
+            first = not job.running
+            await self._apply(
+                job, lambda: job.start(placements) if job.startable and self._may_start(workload) else None
+            )
+        except InvalidError as error:
+            problem = f"it cannot be started: {error}"
+            await self._update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
+        except ApiError as error:
+            if error.refused:
+                raise UnqueueableError(f"It cannot be started: {error}") from None
+            raise
+        else:
+            if first and job.running:
+                flavors = {f for pods in workload.status.admission.pod_set_assignments for f in pods.flavors.values()}
+                where = f"ClusterQueue {workload.status.admission.cluster_queue}"
+                self._events.on_job(
+                    job, "Started", f"Admitted by {where} on {', '.join(sorted(flavors)) or 'any node'}"
+                )
+
+    def _may_start(self, workload: Workload) -> bool:
+        latest = self._workloads.items.get(workload.metadata.key)
+        return latest is not None and latest.metadata.uid == workload.metadata.uid and latest.may_run
+
+    async def _report_remaining(self, workload: Workload, progress: Progress, readiness: bool = False) -> bool:
+        def report(draft: Draft) -> None:
+            draft.status.reclaimable_pods = [
+                ReclaimablePods(pods.name, pods.count - left)
+                for pods in workload.spec.pod_sets
+                if (left := progress.remaining.get(pods.name, pods.count)) < pods.count
+            ]
+            if readiness:
+                draft.report_readiness(progress.ready)
+
+        return await self._update(workload, report)
+
+    async def _stop(self, ref: JobRef, job: Job, workload: Workload) -> None:
+        """Stop, wait for the pods to go, restore, and only then give the quota back."""
+        deleted = workload.metadata.uid in self._ledger.deleted
+        eviction = workload.status.true(EVICTED)
+        if await self._apply(job, job.stop):
+            self._events.on_job(job, "Stopped", eviction.message if eviction else "Its Workload was deleted")
+        if workload.status.true(ADMITTED):
+            await self._await_pods(job)
+            try:
+                await self._apply(job, lambda: job.restore(workload.spec.pod_sets))
+            except ApiError as error:
+                if not error.refused:
+                    raise
+                self._events.on_job(job, "NotRestored", f"It keeps its flavor's selectors: {error}", warning=True)
+        if deleted:
+            self._ledger.forget(ref, workload)
+            self._enqueue(ref)
+        elif job.meta.tag(names.PREBUILT_WORKLOAD) and eviction and eviction.reason == BY_EDIT:
+            await self._update(workload, lambda draft: draft.finish("OutOfSync", eviction.message))
+        else:
+            await self._update(workload, Draft.release)
+
+    async def _look_for_stray(self, ref: JobRef) -> None:
+        job = await self._jobs.load(ref, look_further=False)
+        if job is None or (progress := job.progress()).outcome:
+            return
+        if (job.running or progress.active) and await self._scope.queues(job):
+            self._charge_stray(ref, job)
+
+    def _charge_stray(self, ref: JobRef, job: Job) -> None:
+        try:
+            pod_sets = job.pod_sets()
+        except UnqueueableError:
+            pod_sets = []
+        meta = Metadata(job.meta.name, job.meta.namespace, uid=f"stray-{job.meta.uid}-{job.meta.key}")
+        self._ledger.charge_stray(ref, Workload(meta, WorkloadSpec(pod_sets, job.meta.labels.get(names.QUEUE, ""))))
+
+    async def _stop_stray(self, ref: JobRef, job: Job) -> None:
+        if ref not in self._ledger.strays:
+            self._charge_stray(ref, job)
+        if await self._apply(job, job.stop):
+            self._events.on_job(job, "Stopped", "It was running without quota")
+        await self._await_pods(job)
+        self._ledger.release_stray(ref)
+
+    async def _await_pods(self, job: Job) -> None:
+        if job.progress().active or (
+            not job.gates_pods and await self._jobs.pods_remain(job.meta.namespace, job.meta.uid)
+        ):
+            raise _NotYetError
+
+    async def _finish(self, ref: JobRef, job: Job, workload: Workload | None, progress: Progress) -> None:
+        outcome = progress.outcome
+        assert outcome
+        self._ledger.release_stray(ref)
+        if workload and workload.metadata.uid in self._ledger.deleted:
+            self._ledger.forget(ref, workload)
+        elif workload and not workload.finished:
+            reason = "Succeeded" if outcome.succeeded else "Failed"
+            await self._update(
+                workload, lambda draft: draft.finish(reason, outcome.message or f"The job {reason.lower()}")
+            )
+        await self._jobs.edit(job, lambda: job.tidy(ended=True))
+
+    async def _retire(self, ref: JobRef, workload: Workload) -> bool:
+        """End a Workload whose job is gone. Returns whether its pods still hold it up."""
+        owner = workload.metadata.controller
+        if owner and workload.reservation and await self._jobs.pods_remain(ref.namespace, owner.uid):
+            return True
+        if workload.metadata.uid in self._ledger.deleted:
+            self._ledger.forget(ref, workload)
+        elif not workload.finished:
+            await self._update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job was deleted"))
+        return False
+
+    async def _apply(self, job: Job, step: Callable[[], None]) -> bool:
+        """Repeat an adapter's step until it has nothing more to write."""
+        for steps in range(_MOST_STEPS):
+            if not await self._jobs.edit(job, step):
+                return steps > 0
+            if job.gates_pods:  # A deleted pod looks alive until the watch says otherwise.
+                return True
+        raise UnqueueableError("Something keeps undoing kuota's changes to it")
+
+    async def _update(self, workload: Workload, change: Callable[[Draft], None]) -> bool:
+        draft = Draft(workload, time.time())
+        change(draft)
+        if patch := draft.patch():
+            await self._workloads.patch(workload.metadata, patch, "status")
+        return bool(patch)
+
+    async def _complain(self, ref: JobRef, message: str) -> None:
+        if self._complaints.get(ref) != message and (job := await self._jobs.load(ref, look_further=False)):
+            self._events.on_job(job, "NotQueued", message, warning=True)
+        self._complaints[ref] = message
+
+    def _enqueue(self, ref: JobRef) -> None:
+        charged = ref in self._ledger.strays or any(w.reservation for w in self._ledger.workloads_of(ref))
+        self._work.add(self.reconcile, ref, Lane.QUOTA if charged else Lane.INTAKE)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        for ref in {self._jobs.job_of(workload) for workload in (old, new) if workload}:
+            if ref:
+                self._enqueue(ref)
+
+    def _on_namespace(self, old: Object | None, new: Object | None) -> None:
+        if old and new and old.metadata.labels != new.metadata.labels:
+            for ref in self._jobs.refs():
+                if ref.namespace == new.metadata.name:
+                    self._enqueue(ref)

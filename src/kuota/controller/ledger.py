@@ -1,0 +1,212 @@
+"""Keeps the scheduler in step with the cluster, and holds its decisions until they are written.
+
+The rules that keep quota safe:
+- A decision is charged before it is written. It is dropped only when a newer version of the Workload
+  shows that the write, which names the version that it expects, can no longer land.
+- Quota comes back only when a Workload's stored status says so. If the Workload itself is deleted
+  first, it is remembered here until the job's pods are gone.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from kuota.api.config import Configuration
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Object
+from kuota.api.pods import LimitRange
+from kuota.api.workload import PODS_READY, QUOTA_RESERVED, Workload
+from kuota.controller.caches import Caches
+from kuota.controller.job_store import JobRef, JobStore
+from kuota.controller.lifecycle import in_queue
+from kuota.controller.tickets import Tickets, grant_of
+from kuota.scheduling.entries import Admit, Decision, Preempt
+from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.scheduler import Scheduler
+
+_SLICE_SECONDS = 0.005  # Webhooks and the Lease share the event loop.
+
+
+class Ledger:
+    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore) -> None:
+        self._caches, self._jobs = caches, jobs
+        self.scheduler = Scheduler(config)
+        self.tickets = Tickets(config)
+        # All by UID.
+        self.admissions: dict[str, Admit] = {}
+        self.attempted: set[str] = set()  # admissions whose write may have landed
+        self.preemptions: dict[str, Preempt] = {}
+        self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
+        self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
+        self.on_decision: Callable[[Decision], None] = lambda _: None
+        self.on_idle: Callable[[], None] = lambda: None
+        self._by_job: dict[JobRef, dict[str, Workload]] = {}
+        self._stirred = asyncio.Event()
+
+    async def load(self) -> None:
+        """Tell the scheduler all that the caches hold, and from then on every change."""
+        caches = self._caches
+        self._on_runtime_class(None, None)
+        for informer, listener in (
+            (caches.namespaces, self._on_namespace),
+            (caches.limit_ranges, self._on_limit_range),
+            (caches.flavors, self._on_catalog),
+            (caches.checks, self._on_catalog),
+            (caches.cohorts, self._on_catalog),
+            (caches.cluster_queues, self._on_catalog),
+            (caches.local_queues, self._on_catalog),
+        ):
+            informer.subscribe(listener)  # type: ignore[arg-type]
+        caches.runtime_classes.listeners.append(self._on_runtime_class)
+        caches.workloads.listeners.append(self._on_workload)
+        oldest_first = sorted(caches.workloads.items.values(), key=lambda w: (w.metadata.created, w.metadata.version))
+        for index, workload in enumerate(oldest_first):
+            if caches.workloads.items.get(workload.metadata.key) is workload:
+                caches.workloads.tell(self._on_workload, None, workload)
+            if index % 200 == 0:
+                await asyncio.sleep(0)
+
+    async def run(self) -> None:
+        while True:
+            self._stirred.clear()
+            deadline = time.monotonic() + _SLICE_SECONDS
+            while self.scheduler.busy and time.monotonic() < deadline:
+                for decision in self.scheduler.step(time.time()):
+                    self._take(decision)
+            self.on_idle()
+            await (asyncio.sleep(0) if self.scheduler.busy else self._stirred.wait())
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    def workloads_of(self, job: JobRef) -> list[Workload]:
+        """Those that name the job as their owner, with deleted ones that are still charged."""
+        return list(self._by_job.get(job, {}).values())
+
+    def forget(self, job: JobRef, workload: Workload) -> None:
+        """The pods of a deleted Workload are gone."""
+        self.deleted.discard(workload.metadata.uid)
+        self._unlink(job, workload)
+        self._remove(workload.metadata.uid)
+
+    def charge_stray(self, job: JobRef, stand_in: Workload) -> None:
+        self.strays[job] = stand_in.metadata.uid
+        with suppress(InvalidError):  # Kubernetes refuses such pods, so there is nothing to charge.
+            self.scheduler.occupy(self.tickets.holding(stand_in)._replace(shapes=self.tickets.meter.shapes(stand_in)))
+        self.stir()
+
+    def release_stray(self, job: JobRef) -> None:
+        if job in self.strays:
+            self._remove(self.strays.pop(job))
+
+    def set_aside(self, workload: Workload, refusal: str) -> None:
+        """The API server has refused its admission outright, so others get the quota until `feed`."""
+        self._drop_decisions(workload.metadata.uid)
+        obstacle = Obstacle("Inadmissible", f"Its admission could not be written: {refusal}")
+        self.scheduler.submit(self.tickets.holding(workload)._replace(obstacle=obstacle))
+        self.stir()
+
+    def feed(self, workload: Workload) -> None:
+        uid, status = workload.metadata.uid, workload.status
+        self.stir()
+        if workload.reservation:
+            self.admissions.pop(uid, None)
+            self.attempted.discard(uid)
+            reserved = status.condition(QUOTA_RESERVED)
+            self.scheduler.hold(
+                self.tickets.holding(workload),
+                grant_of(workload),
+                reserved.since if reserved else 0,
+                leaving=workload.evicted or uid in self.deleted,
+                ready=status.true(PODS_READY) is not None,
+            )
+        elif workload.finished or not in_queue(workload):
+            self._remove(uid)
+        else:
+            ticket = self.tickets.waiting(workload)
+            if uid not in self.admissions or self.admissions[uid].ticket != ticket:
+                self._drop_decisions(uid)
+                self.scheduler.submit(ticket)
+
+    def _take(self, decision: Decision) -> None:
+        uid = decision.ticket.uid
+        if isinstance(decision, Admit):
+            self.admissions[uid] = decision
+        elif isinstance(decision, Preempt):
+            if uid in self.admissions and uid not in self.attempted:  # Nobody knows that it was admitted.
+                self.scheduler.submit(self.admissions.pop(uid).ticket)
+            else:
+                self.preemptions[uid] = decision
+        self.on_decision(decision)
+
+    def _remove(self, uid: str) -> None:
+        self._drop_decisions(uid)
+        self.scheduler.remove(uid)
+        self.stir()
+
+    def _drop_decisions(self, uid: str) -> None:
+        self.admissions.pop(uid, None)
+        self.preemptions.pop(uid, None)
+        self.attempted.discard(uid)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if old and (job := self._jobs.job_of(old)):
+            if new is None and old.reservation:
+                self.deleted.add(old.metadata.uid)
+                self._by_job.setdefault(job, {})[old.metadata.uid] = old
+                self.feed(old)
+                return
+            self._unlink(job, old)
+        if new:
+            if job := self._jobs.job_of(new):
+                self._by_job.setdefault(job, {})[new.metadata.uid] = new
+            self.feed(new)
+        elif old:
+            self._remove(old.metadata.uid)
+
+    def _unlink(self, job: JobRef, workload: Workload) -> None:
+        linked = self._by_job.get(job, {})
+        linked.pop(workload.metadata.uid, None)
+        if not linked:
+            self._by_job.pop(job, None)
+
+    def _on_catalog(self, old: Object | None, new: Object | None) -> None:
+        if (
+            old
+            and new
+            and (old.metadata.generation, getattr(old, "active", None))
+            == (
+                new.metadata.generation,
+                getattr(new, "active", None),
+            )
+        ):
+            return  # Only the status changed, and kuota wrote that itself.
+        if obj := new or old:
+            self.scheduler.catalog.apply(obj, present=new is not None)
+            self.stir()
+
+    def _on_namespace(self, old: Object | None, new: Object | None) -> None:
+        if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):
+            self.scheduler.catalog.set_namespace(obj.metadata.name, new.metadata.labels if new else None)
+            self.stir()
+
+    def _on_limit_range(self, old: LimitRange | None, new: LimitRange | None) -> None:
+        changed = new or old
+        assert changed
+        namespace = changed.metadata.namespace
+        ranges = sorted(key for key in self._caches.limit_ranges.items if key.startswith(f"{namespace}/"))
+        limits = [limit for key in ranges for limit in self._caches.limit_ranges.items[key].spec.limits or ()]
+        self.tickets.meter.set_limits(namespace, limits)
+        self._measure_again(f"{namespace}/")
+
+    def _on_runtime_class(self, *_: object) -> None:
+        classes = self._caches.runtime_classes.items
+        self.tickets.meter.set_overheads({name: obj.overhead.pod_fixed for name, obj in classes.items()})
+        self._measure_again("")
+
+    def _measure_again(self, prefix: str) -> None:
+        for entry in list(self.scheduler.entries.values()):
+            name = entry.ticket.name
+            if not entry.held and name.startswith(prefix) and name in self._caches.workloads.items:
+                self.feed(self._caches.workloads.items[name])

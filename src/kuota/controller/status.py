@@ -1,0 +1,151 @@
+"""The steps of a Workload's life, as edits to a copy of its status."""
+
+import math
+from copy import copy
+
+from msgspec.structs import replace
+
+from kuota.api import quantity
+from kuota.api.documents import Json, merge_patch, to_json
+from kuota.api.meta import with_condition
+from kuota.api.times import render_time
+from kuota.api.workload import (
+    ADMITTED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    FINISHED,
+    PODS_READY,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    Admission,
+    CheckState,
+    EvictionCount,
+    PodSetAssignment,
+    RequeueState,
+    SchedulingStats,
+    Workload,
+)
+from kuota.scheduling.entries import Grant
+
+BY_PREEMPTION = "Preempted"
+BY_EDIT = "JobChanged"
+DEACTIVATED = "Deactivated"
+_NOT_READY = "Not every pod is ready"
+
+
+class Draft:
+    def __init__(self, workload: Workload, now: float) -> None:
+        self.workload = workload
+        self.now = now
+        self.status = copy(workload.status)  # Its lists are replaced, never edited.
+
+    def patch(self) -> Json:
+        unchanged = self.status == self.workload.status
+        return {} if unchanged else {"status": merge_patch(to_json(self.workload.status), to_json(self.status))}
+
+    def set(self, kind: str, holds: bool, reason: str, message: str) -> None:
+        old = self.status.condition(kind)
+        if not old or (old.status, old.reason, old.message) != (str(holds), reason, message):
+            generation, now = self.workload.metadata.generation, render_time(self.now)
+            self.status.conditions = with_condition(
+                self.status.conditions, kind, holds, reason, message, now, generation
+            )
+
+    def wait(self, reason: str, message: str) -> None:
+        self.set(QUOTA_RESERVED, False, reason, message)
+        self.set(ADMITTED, False, "NoReservation", "It holds no quota")
+
+    def reserve(self, grant: Grant) -> None:
+        assignments = [
+            PodSetAssignment(name, flavors, {r: quantity.render(r, n) for r, n in amounts.items()}, replicas)
+            for name, replicas, flavors, amounts in grant.assignments
+        ]
+        self.status.admission = Admission(grant.queue, assignments)
+        self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {grant.queue}")
+        for kind in (EVICTED, PREEMPTED):
+            if past := self.status.true(kind):
+                self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")
+
+    def require_checks(self, names: list[str]) -> None:
+        present = {check.name: check for check in self.status.admission_checks}
+        self.status.admission_checks = [
+            present.get(name) or CheckState(name, "Pending", render_time(self.now), "") for name in names
+        ]
+
+    def admit_if_checked(self) -> None:
+        if pending := [check.name for check in self.status.admission_checks if check.state != "Ready"]:
+            self.set(ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for {', '.join(pending)}")
+        else:
+            self.set(ADMITTED, True, ADMITTED, "It may run")
+
+    def report_readiness(self, ready: bool) -> None:
+        old = self.status.condition(PODS_READY)
+        was_ready = old is not None and old.reason in ("Started", "Recovered", "WaitForRecovery")
+        if ready and not self.status.true(PODS_READY):
+            self.set(
+                PODS_READY,
+                True,
+                "Recovered" if was_ready else "Started",
+                "Every pod is ready or has succeeded",
+            )
+        elif not ready:
+            self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", _NOT_READY)
+
+    def evict(self, reason: str, message: str, cause: str = "") -> None:
+        """Ask for the job to be stopped. The quota stays charged until `release`."""
+        if not self.status.true(EVICTED):
+            past = self.status.scheduling_stats.evictions if self.status.scheduling_stats else []
+            counts = {(entry.reason, entry.underlying_cause): entry.count for entry in past}
+            counts[reason, cause] = counts.get((reason, cause), 0) + 1
+            self.status.scheduling_stats = SchedulingStats([EvictionCount(*key, n) for key, n in counts.items()])
+        shown = f"{DEACTIVATED}DueTo{cause}" if reason == DEACTIVATED and cause else reason
+        self.set(EVICTED, True, shown, message)
+        self.status.admission_checks = [self._reset(check) for check in self.status.admission_checks]
+        if self.status.admission is None:
+            self.release()
+
+    def release(self) -> None:
+        """Give back the quota of an evicted Workload whose pods are gone."""
+        eviction = self.status.true(EVICTED)
+        assert eviction
+        if admitted := self.status.true(ADMITTED):
+            ran = max(0, int(self.now - admitted.since))
+            self.status.accumulated_past_execution_time_seconds = self.past_execution + ran
+        if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
+            self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
+        self.status.admission = None
+        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT)
+        self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
+        self.set(REQUEUED, at_once, eviction.reason, eviction.message)
+        if self.status.condition(PODS_READY):
+            self.set(PODS_READY, False, "WaitForStart", _NOT_READY)
+
+    def back_off(self, until: float, counted: bool) -> None:
+        state = self.status.requeue_state or RequeueState()
+        count = (state.count or 0) + 1 if counted else state.count
+        self.status.requeue_state = RequeueState(count, render_time(math.ceil(until)))
+
+    def deactivate(self, cause: str, message: str) -> None:
+        """The first of three writes. The cause is recorded, so that a crash before the others loses nothing."""
+        self.set(DEACTIVATION_TARGET, True, cause, message)
+
+    def finish(self, reason: str, message: str) -> None:
+        self.set(FINISHED, True, reason, message[:1024])
+
+    @property
+    def past_execution(self) -> int:
+        return self.status.accumulated_past_execution_time_seconds or 0
+
+    def _reset(self, check: CheckState) -> CheckState:
+        if check.state == "Pending":
+            return check
+        return replace(
+            check,
+            state="Pending",
+            last_transition_time=render_time(self.now),
+            message=f"Reset by the eviction, from {check.state}: {check.message}"[:2048],
+            pod_set_updates=[],
+            requeue_after_seconds=None,
+            retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
+        )

@@ -1,0 +1,1 @@
+"""What the API server asks kuota before it stores an object."""

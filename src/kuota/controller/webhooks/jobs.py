@@ -1,0 +1,154 @@
+"""Holds back each new job, and keeps edits from letting one run on other terms than it was admitted on."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec import Raw, convert, json
+
+from kuota.api import names
+from kuota.api.documents import Json, json_patch, reach
+from kuota.api.meta import Metadata, Resource
+from kuota.api.pods import PodTemplate, pod_requests
+from kuota.api.validation import pod_set_problems
+from kuota.controller.caches import Caches
+from kuota.controller.default_queues import DefaultQueues
+from kuota.controller.job_store import JobStore
+from kuota.controller.job_workload import job_problems
+from kuota.controller.scope import Scope
+from kuota.controller.webhooks.review import Request, Verdict
+from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.registry import Frameworks
+from kuota.kube import access
+from kuota.kube.client import Client
+
+_TRUST_SECONDS = 60
+_KEPT = (
+    "kuota kept the fields that it manages on this job, such as suspend and its flavor's node selector. "
+    "To pause a job, set spec.active to false on its Workload."
+)
+
+
+class JobHook:
+    def __init__(
+        self,
+        client: Client,
+        frameworks: Frameworks,
+        caches: Caches,
+        jobs: JobStore,
+        scope: Scope,
+        default_queues: DefaultQueues,
+    ) -> None:
+        self._client, self._caches, self._jobs = client, caches, jobs
+        self._scope, self._default_queues = scope, default_queues
+        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._operators: dict[tuple[str, Resource, str], float] = {}
+
+    async def judge(self, request: Request) -> Verdict:
+        kind = self._kinds.get((request.kind.group, request.kind.kind))
+        meta, obj = _read(request, request.object)
+        old_meta, old_obj = (None, {}) if request.creating else _read(request, request.old_object)
+        if kind is None:
+            newly_queued = names.QUEUE in meta.labels and not (old_meta and names.QUEUE in old_meta.labels)
+            lacking = f"kuota does not queue {request.kind.kind} objects, so this one would run outside quota"
+            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] * newly_queued)
+        gated_by_parent = kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations
+        if parent := await self._scope.queued_ancestor(meta):
+            if not ((old_meta and old_meta.controller == meta.controller) or await self._is_operator(request, parent)):
+                return Verdict(
+                    [f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"]
+                )
+            if not gated_by_parent:
+                return Verdict()
+        if request.creating:
+            await self._add_default_labels(kind, meta, obj)
+        job = await self._jobs.wrap(kind, meta, obj)
+        old = await self._jobs.wrap(kind, old_meta, old_obj) if old_meta else None
+        verdict = self._judge_edit(job, old) if old else await self._judge_new(job)
+        verdict.patch = json_patch(_read(request, request.object)[1], obj)
+        return verdict
+
+    async def _add_default_labels(self, kind: type[Job], meta: Metadata, obj: Json) -> None:
+        defaults = {}
+        if names.QUEUE not in meta.labels and await self._default_queues.exists(meta.namespace):
+            defaults[names.QUEUE] = names.DEFAULT
+        if names.PRIORITY_CLASS not in meta.labels and self._caches.workload_priorities.get("", names.DEFAULT):
+            defaults[names.PRIORITY_CLASS] = names.DEFAULT
+        if defaults and self._scope.selects(kind, meta.labels | defaults) and not kind(meta, obj).exempt:
+            meta.labels |= defaults
+            reach(obj, "metadata.labels").update(defaults)
+
+    async def _judge_new(self, job: Job) -> Verdict:
+        if not self._selected(job):
+            return Verdict()
+        job.hold()
+        verdict = Verdict()
+        verdict.problems += _problems(job, verdict.warnings)
+        queue, queues = job.meta.labels.get(names.QUEUE), self._caches.local_queues
+        namespace = job.meta.namespace
+        if queue and not (verdict.problems or queues.get(namespace, queue) or await queues.fetch(namespace, queue)):
+            verdict.warnings.append(f"LocalQueue {queue} does not exist in this namespace; the job will wait for it")
+        return verdict
+
+    def _judge_edit(self, job: Job, old: Job) -> Verdict:
+        verdict = Verdict()
+        was_queued, queued = self._selected(old), self._selected(job)
+        if not (was_queued or queued):
+            return verdict
+        for key in (names.QUEUE, names.MAX_EXEC_TIME, names.PREBUILT_WORKLOAD):
+            changed = job.meta.tag(key) != old.meta.tag(key) or job.meta.labels.get(key) != old.meta.labels.get(key)
+            if changed and old.running and not old.progress().outcome:
+                verdict.problems.append(f"metadata.labels[{key}]: cannot be changed while the job runs")
+        if job.gates_pods or (queued and not old.progress().outcome):
+            as_written = json.encode(job.obj)
+            job.guard(old)
+            if not was_queued:
+                job.hold()
+            elif json.encode(job.obj) != as_written and not job.gates_pods:
+                verdict.warnings.append(_KEPT)
+        if queued:
+            known = set(_problems(old, [])) if was_queued else set()
+            verdict.problems += [problem for problem in _problems(job, verdict.warnings) if problem not in known]
+        return verdict
+
+    def _selected(self, job: Job) -> bool:
+        return self._scope.selects(type(job), job.meta.labels) and not job.exempt
+
+    async def _is_operator(self, request: Request, parent: Resource) -> bool:
+        """A child is not charged, so claiming a parent takes a right that tenants lack: to write its status."""
+        key, now = (request.user_info.get("username", ""), parent, request.namespace), time.monotonic()
+        if self._operators.get(key, 0) > now:
+            return True
+        for verb in ("update", "patch"):
+            right = {"namespace": request.namespace, "group": parent.group, "resource": parent.plural}
+            right |= {"subresource": "status", "verb": verb}
+            if await access.allowed(self._client, request.user_info, resourceAttributes=right):
+                self._operators = {k: until for k, until in self._operators.items() if until > now}
+                self._operators[key] = now + _TRUST_SECONDS
+                return True
+        return False
+
+
+async def judge_running_pod(request: Request) -> Verdict:
+    """A pod that runs on quota may not grow, nor hide from the check that its job's pods are gone."""
+    if request.sub_resource != "resize":
+        return Verdict([f"metadata.labels[{names.POD_OF}]: only kuota can change this"])
+    old, new = (pod_requests(json.decode(raw, type=PodTemplate).spec) for raw in (request.old_object, request.object))
+    grown = [name for name, amount in new.items() if amount > old.get(name, 0)]
+    return Verdict([f"spec.containers: {name} cannot grow past what the Pod was admitted with" for name in grown])
+
+
+def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:
+    obj = json.decode(raw)
+    for part in ("spec", "status"):
+        obj[part] = obj.get(part) or {}
+    meta = convert(obj["metadata"], Metadata)
+    meta.namespace = request.namespace
+    return meta, obj
+
+
+def _problems(job: Job, warnings: list[str]) -> Iterator[str]:
+    yield from job_problems(job)
+    try:
+        yield from pod_set_problems(job.pod_sets())
+    except UnqueueableError as error:
+        warnings.append(f"{error}; the job will wait")

@@ -1,0 +1,1 @@
+"""What kuota puts into a cluster, generated from its own types."""

@@ -1,0 +1,151 @@
+"""KubeRay's RayCluster and RayJob, with the pods and containers that KubeRay adds."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from kuota.api import quantity
+from kuota.api.documents import Json, clone, dig, put, reach
+from kuota.api.meta import Resource
+from kuota.api.validation import unsupported
+from kuota.api.workload import PodSet
+from kuota.jobs import templates
+from kuota.jobs.base import Outcome, Progress, Role, SuspendableJob
+from kuota.jobs.templates import Placement
+
+HEAD = "head"
+_SUBMITTER = "submitter"
+_SUBMITTER_RESOURCES = {
+    "requests": {"cpu": "500m", "memory": "200Mi"},
+    "limits": {"cpu": "1", "memory": "1Gi"},
+}
+# With fault tolerance, a clean-up pod of this size takes the head's place at the end.
+_REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+
+
+def group_replicas(group: Json) -> int:
+    """KubeRay clamps `replicas` into its range."""
+    replicas: int = max(dig(group, "replicas", 0), dig(group, "minReplicas", 0))
+    return min(replicas, int(dig(group, "maxReplicas", replicas)))
+
+
+class RayKind(SuspendableJob):
+    managed_by_path = "spec.managedBy"
+    cluster_path: ClassVar[str]
+
+    @property
+    def cluster(self) -> Json:
+        spec: Json = dig(self.obj, self.cluster_path, {})
+        return spec
+
+    def roles(self) -> list[Role]:
+        workers = [
+            Role(
+                group["groupName"],
+                group_replicas(group) * max(1, dig(group, "numOfHosts", 1)),
+                group["template"],
+            )
+            for group in dig(self.cluster, "workerGroupSpecs", [])
+        ]
+        return [Role(HEAD, 1, dig(self.cluster, "headGroupSpec.template", {})), *workers]
+
+    def pod_sets(self) -> list[PodSet]:
+        head, *others = self.roles()
+        template = clone(head.template)
+        containers = reach(template, "spec").setdefault("containers", [])
+        if containers and self._fault_tolerant:
+            resources = reach(containers[0], "resources")
+            asked = dig(resources, "limits", {}) | dig(resources, "requests", {})
+            for name, least in _REDIS_CLEANUP.items():
+                reach(resources, "requests")[name] = max(asked.get(name, least), least, key=quantity.parse)
+        containers += self.added_to_head()
+        return [templates.pod_set(*role) for role in (head._replace(template=template), *others)]
+
+    def added_to_head(self) -> list[Json]:
+        return []
+
+    def problems(self) -> Iterator[str]:
+        if self.cluster.get("enableInTreeAutoscaling"):
+            field = f"{self.cluster_path}.enableInTreeAutoscaling"
+            yield unsupported(field, "jobs that autoscale, since they could outgrow their quota")
+
+    @property
+    def _fault_tolerant(self) -> bool:
+        annotated = self.meta.annotations.get("ray.io/ft-enabled", "").lower() == "true"
+        return annotated or self.cluster.get("gcsFaultToleranceOptions") is not None
+
+
+class RayCluster(RayKind):
+    resource = Resource("ray.io", "v1", "RayCluster", "rayclusters")
+    framework = "ray.io/raycluster"
+    cluster_path = "spec"
+
+    def progress(self) -> Progress:
+        ready = dig(self.obj, "status.state") == "ready"
+        return Progress(active=ready, ready=ready)
+
+
+class RayJob(RayKind):
+    resource = Resource("ray.io", "v1", "RayJob", "rayjobs")
+    framework = "ray.io/rayjob"
+    cluster_path = "spec.rayClusterSpec"
+    _SUBMITTER_PATH = "spec.submitterPodTemplate"
+
+    @property
+    def exempt(self) -> bool:
+        return bool(dig(self.obj, "spec.clusterSelector")) and not self.cluster
+
+    def roles(self) -> list[Role]:
+        submitter = Role(_SUBMITTER, 1, dig(self.obj, self._SUBMITTER_PATH) or self._default_submitter())
+        return [*super().roles(), *([submitter] if self._mode == "K8sJobMode" else [])]
+
+    def added_to_head(self) -> list[Json]:
+        return self._default_submitter()["spec"]["containers"] if self._mode == "SidecarMode" else []
+
+    def progress(self) -> Progress:
+        status = self.obj["status"]
+        state = dig(status, "jobDeploymentStatus", "")
+        ended = state in ("Complete", "Failed", "ValidationFailed")
+        return Progress(
+            Outcome(status.get("jobStatus") == "SUCCEEDED", dig(status, "message", "")) if ended else None,
+            active=state not in ("", "Suspended"),
+            ready=dig(status, "rayClusterStatus.state") == "ready",
+        )
+
+    def start(self, placements: list[Placement]) -> None:
+        self._spell_out_submitter()
+        super().start(placements)
+
+    def restore(self, original: Sequence[PodSet]) -> None:
+        super().restore(original)
+        if dig(self.obj, self._SUBMITTER_PATH) == self._default_submitter():
+            put(self.obj, self._SUBMITTER_PATH, None)
+
+    def keep_placement(self, before: "RayJob") -> None:
+        if dig(before.obj, self._SUBMITTER_PATH):
+            self._spell_out_submitter()
+        super().keep_placement(before)
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if not dig(self.obj, "spec.shutdownAfterJobFinishes"):
+            yield "spec.shutdownAfterJobFinishes: must be true, or the cluster would keep its GPUs after the job"
+        if dig(self.obj, "spec.clusterSelector"):
+            yield "spec.clusterSelector: cannot be combined with rayClusterSpec in a queued RayJob"
+
+    @property
+    def _mode(self) -> str:
+        return dig(self.obj, "spec.submissionMode") or "K8sJobMode"
+
+    def _spell_out_submitter(self) -> None:
+        """Only a template that is written down can carry a node selector."""
+        if self._mode == "K8sJobMode":
+            put(self.obj, self._SUBMITTER_PATH, self.roles()[-1].template)
+
+    def _default_submitter(self) -> Json:
+        head = dig(self.cluster, "headGroupSpec.template.spec.containers") or [{}]
+        container = {
+            "name": "ray-job-submitter",
+            "image": head[0].get("image", ""),
+            "resources": _SUBMITTER_RESOURCES,
+        }
+        return {"spec": {"containers": [clone(container)], "restartPolicy": "Never"}}

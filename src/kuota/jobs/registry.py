@@ -1,0 +1,80 @@
+"""Which job kinds a Configuration turns on."""
+
+from difflib import get_close_matches
+from importlib.metadata import entry_points
+from typing import NamedTuple
+
+from kuota.api.config import Configuration
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Resource
+from kuota.jobs import batch, jobset, kubeflow, pods, ray, serving, trainjob
+from kuota.jobs.base import Job
+
+BUILT_IN: tuple[type[Job], ...] = (
+    batch.BatchJob,
+    kubeflow.PyTorchJob,
+    kubeflow.TFJob,
+    kubeflow.XGBoostJob,
+    kubeflow.PaddleJob,
+    kubeflow.JAXJob,
+    kubeflow.MPIJob,
+    jobset.JobSet,
+    trainjob.TrainJob,
+    ray.RayCluster,
+    ray.RayJob,
+    pods.Pod,
+    serving.Deployment,
+    serving.StatefulSet,
+)
+# Kueue's other frameworks. Their labelled objects are refused, or they would run outside quota.
+LACKING = {
+    "ray.io/rayservice": Resource("ray.io", "v1", "RayService", "rayservices"),
+    "leaderworkerset.x-k8s.io/leaderworkerset": Resource(
+        "leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets"
+    ),
+    "workload.codeflare.dev/appwrapper": Resource("workload.codeflare.dev", "v1beta2", "AppWrapper", "appwrappers"),
+    "sparkoperator.k8s.io/sparkapplication": Resource(
+        "sparkoperator.k8s.io", "v1beta2", "SparkApplication", "sparkapplications"
+    ),
+}
+
+
+class Frameworks(NamedTuple):
+    known: list[type[Job]]
+    enabled: list[type[Job]]
+    unlabelled: list[type[Job]]  # those of them whose objects may be queued without a label
+    refused: list[Resource]
+    external: list[tuple[str, str, str]]  # kind or plural, version, group
+
+
+def frameworks_of(config: Configuration) -> Frameworks:
+    plugins: list[type[Job]] = [entry.load() for entry in entry_points(group="kuota.jobs")]
+    known = {kind.framework: kind for kind in (*BUILT_IN, *plugins)}
+    listed = config.integrations.frameworks
+    wanted = {*known, *LACKING} if listed is None else set(listed)
+    for name in sorted(wanted - known.keys() - LACKING.keys()):
+        near = get_close_matches(name.lower(), [*known, *LACKING], n=1)
+        raise InvalidError(
+            f"integrations.frameworks: there is no framework {name!r}" + "".join(f"; did you mean {n}?" for n in near)
+        )
+    unlabelled = [kind for name, kind in known.items() if name in wanted and (listed or not kind.labelled_only)]
+    if wanted & {"deployment", "statefulset"}:
+        wanted.add("pod")
+    external = []
+    for name in config.integrations.external_frameworks:
+        if name.count(".") < 2:
+            raise InvalidError(f"integrations.externalFrameworks: {name!r} is not of the form Kind.version.group")
+        kind, version, group = name.split(".", 2)
+        external.append((kind, version, group))
+    served = {kind.lower() for kind, _, _ in external}
+    return Frameworks(
+        list(known.values()),
+        [kind for name, kind in known.items() if name in wanted],
+        unlabelled,
+        [
+            resource
+            for name, resource in LACKING.items()
+            if name in wanted and name not in known and served.isdisjoint((resource.kind.lower(), resource.plural))
+        ],
+        external,
+    )

@@ -1,0 +1,74 @@
+"""Deployments and StatefulSets. Their templates are marked so that each of their pods gets a gate."""
+
+from typing import Self
+
+from kuota.api import names
+from kuota.api.documents import Json, dig, reach
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Resource
+from kuota.api.workload import MAIN, PodSet
+from kuota.jobs import templates
+from kuota.jobs.base import Progress, true_condition
+from kuota.jobs.pods import GatedPods, live
+
+
+class Serving(GatedPods):
+    def hold(self) -> None:
+        metadata = reach(self.obj, "spec.template.metadata")
+        labels = dig(self.obj, "metadata.labels", {})
+        for key in (names.QUEUE, names.PRIORITY_CLASS):
+            if key in labels:
+                reach(metadata, "labels")[key] = labels[key]
+        if names.QUEUE in labels:
+            reach(metadata, "annotations")[names.SUSPENDING_PARENT] = self.framework
+        elif dig(metadata, "annotations", {}).pop(names.SUSPENDING_PARENT, None):
+            dig(metadata, "labels", {}).pop(names.QUEUE, None)
+
+    def guard(self, before: Self) -> None:
+        self.hold()
+
+    def pod_sets(self) -> list[PodSet]:
+        return [templates.pod_set(MAIN, self.replicas, self.obj["spec"]["template"])]
+
+    def progress(self) -> Progress:
+        ready = sum(live(pod) and true_condition(pod, "Ready") is not None for pod in self.pods)
+        return Progress(active=any(map(self.occupies, self.pods)), ready=ready >= self.pod_sets()[0].count)
+
+    @property
+    def replicas(self) -> int:
+        return int(dig(self.obj, "spec.replicas", 1))
+
+
+class Deployment(Serving):
+    """It has no Workload. Each of its pods is queued as a plain Pod."""
+
+    resource = Resource("apps", "v1", "Deployment", "deployments")
+    framework = "deployment"
+
+    @property
+    def running(self) -> bool:
+        return bool(dig(self.obj, "status.readyReplicas"))
+
+
+class StatefulSet(Serving):
+    resource = Resource("apps", "v1", "StatefulSet", "statefulsets")
+    framework = "statefulset"
+
+    def pod_sets(self) -> list[PodSet]:
+        (pods,) = super().pod_sets()
+        # The scale subresource passes no webhook. Pods beyond the charge stay gated, and the rest serve on.
+        if self.recorded and self.running and self.replicas:
+            pods.count = self.recorded[0].count
+        return [pods]
+
+    def next_to_start(self) -> list[tuple[Json, str]]:
+        room = sum(pods.count for pods in self.recorded) - sum(map(self.occupies, self.pods))
+        return super().next_to_start()[: max(0, room)]
+
+    def guard(self, before: Self) -> None:
+        super().guard(before)
+        if self.replicas and before.replicas:
+            if self.replicas != before.replicas:
+                raise InvalidError("spec.replicas: a queued StatefulSet can be scaled only to zero and from zero")
+            if not templates.same_size(self.pod_sets()[0], before.pod_sets()[0]):
+                raise InvalidError("spec.template: scale a queued StatefulSet to zero before changing its resources")

@@ -1,0 +1,87 @@
+"""What starting a job adds to its pod templates, and how that is taken out again."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kuota.api.documents import Json, dig, put, reach
+from kuota.api.errors import InvalidError
+from kuota.api.pods import PodSize, pod_requests
+from kuota.api.workload import PodSet
+
+_MAPS = ("metadata.labels", "metadata.annotations", "spec.nodeSelector")
+_LISTS = ("spec.tolerations", "spec.schedulingGates")
+
+
+class Placement(NamedTuple):
+    """How the pods of one pod set are to run."""
+
+    name: str
+    replicas: int
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    node_selector: dict[str, str]
+    tolerations: list[Json]
+
+
+def place(template: Json, placement: Placement) -> None:
+    """Raises InvalidError if the template selects other nodes than its flavor's."""
+    for key, value in placement.node_selector.items():
+        if (own := dig(template, "spec.nodeSelector", {}).get(key, value)) != value:
+            raise InvalidError(f"pod set {placement.name} selects {key}={own}, but was admitted for {value}")
+    for path, added in zip(_MAPS, (placement.labels, placement.annotations, placement.node_selector), strict=True):
+        if added:
+            reach(template, path).update(added)
+    _tolerate(template, placement.tolerations)
+
+
+def unplace(template: Json, original: Json) -> None:
+    for path in (*_MAPS, *_LISTS):
+        if dig(template, path) != (value := dig(original, path)):
+            put(template, path, value or None)
+    if not template.get("metadata") and "metadata" not in original:
+        template.pop("metadata", None)
+
+
+def keep_placement(template: Json, before: Json, ours: frozenset[str]) -> None:
+    """Put back what an edit took from the template of a running job. `ours` are keys of metadata."""
+    for path in _MAPS:
+        kept = {k: v for k, v in dig(before, path, {}).items() if k in ours or path == "spec.nodeSelector"}
+        if kept:
+            reach(template, path).update(kept)
+    _tolerate(template, dig(before, "spec.tolerations", []))
+
+
+def _tolerate(template: Json, tolerations: list[Json]) -> None:
+    for toleration in tolerations:
+        own = dig(template, "spec.tolerations", [])
+        if toleration not in own:
+            put(template, "spec.tolerations", [*own, toleration])
+
+
+def pod_set(name: str, count: int, template: Json, min_count: int | None = None) -> PodSet:
+    encoded = msgspec.json.encode(template, order="sorted")
+    if b"null" in encoded:  # A merge patch would drop them, and the Workload would never match.
+        encoded = msgspec.json.encode(_without_nulls(template), order="sorted")
+    return PodSet(msgspec.Raw(encoded), name.lower(), count, min_count)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+class _Sized(msgspec.Struct):
+    spec: PodSize = msgspec.field(default_factory=PodSize)
+
+
+def same_size(left: PodSet, right: PodSet) -> bool:
+    """Whether a pod of each would be charged the same."""
+    if left.template == right.template:
+        return True
+    one, other = (msgspec.json.decode(pods.template, type=_Sized).spec for pods in (left, right))
+    return one == other or (
+        one.runtime_class_name == other.runtime_class_name and pod_requests(one) == pod_requests(other)
+    )

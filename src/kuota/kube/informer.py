@@ -1,0 +1,206 @@
+"""A cache of one kind of object that follows the API server, and never moves back in time."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+from msgspec import DecodeError, Raw, Struct, field, json
+
+from kuota.api.documents import Json
+from kuota.api.meta import Metadata, Object, Resource, object_key
+from kuota.kube.client import JSON, ApiError, Client
+
+T = TypeVar("T", bound=Object)
+Listener = Callable[[T | None, T | None], None]  # the object before and after
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_METADATA_ITEM = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_PAGE = "500"
+_WATCH_SECONDS = 300
+
+log = logging.getLogger(__name__)
+
+
+class _ListMetadata(Struct, rename="camel"):
+    resource_version: str
+    next_page: str = field(default="", name="continue")
+
+
+class Page(Struct):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+_EVENTS = json.Decoder(_Event)
+
+
+class Informer(Generic[T]):
+    """With the model Object, only metadata is fetched. Writes go through here, so they are seen at once."""
+
+    def __init__(self, client: Client, resource: Resource, model: type[T], selector: str = "") -> None:
+        self.resource = resource
+        self.items: dict[str, T] = {}
+        self.listeners: list[Listener[T]] = []
+        self.synced = asyncio.Event()
+        self.decode = json.Decoder(model).decode
+        self._client = client
+        self._params = {"labelSelector": selector} if selector else {}
+        self._list_as, self._watch_as = (METADATA_LIST, _METADATA_ITEM) if model is Object else (JSON, JSON)
+        self._version = 0  # everything up to here has been seen
+        self._in_doubt: set[str] = set()
+
+    def get(self, namespace: str, name: str) -> T | None:
+        return self.items.get(object_key(namespace, name))
+
+    def subscribe(self, listener: Listener[T]) -> None:
+        """Hear of every object that is cached now, and of every change after."""
+        self.listeners.append(listener)
+        for obj in list(self.items.values()):
+            self.tell(listener, None, obj)
+
+    async def current(self, key: str) -> T | None:
+        """The cached object; read again first if a write to it has failed, and so may have landed."""
+        if key in self._in_doubt:
+            namespace, _, name = key.rpartition("/")
+            await self.fetch(namespace, name)
+            self._in_doubt.discard(key)
+        return self.items.get(key)
+
+    async def fetch(self, namespace: str, name: str) -> T | None:
+        """The object as the API server has it now, even if the selector leaves it out."""
+        data = await self._client.get(self.resource, namespace, name)
+        if data is None:
+            return None
+        obj = self.decode(data)
+        return self._remember(obj) if obj.metadata.key in self.items or not self._params else obj
+
+    async def create(self, namespace: str, body: object) -> T:
+        return self._remember(self.decode(await self._client.create(self.resource, namespace, body)))
+
+    async def patch(self, meta: Metadata, patch: Json, subresource: str = "") -> T:
+        """Patch the very version that `meta` describes."""
+        patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": meta.resource_version}}
+        try:
+            obj = self.decode(await self._client.patch(self.resource, meta.namespace, meta.name, patch, subresource))
+        except ApiError as error:
+            if not error.refused:
+                self._in_doubt.add(meta.key)
+            raise
+        return self._remember(obj) if meta.key in self.items else obj
+
+    async def delete(self, meta: Metadata) -> None:
+        await self._client.delete(self.resource, meta.namespace, meta.name, meta.uid)
+        if meta.key in self.items:
+            self._in_doubt.add(meta.key)
+
+    async def run(self) -> None:
+        failures, listed = 0, False
+        while True:
+            try:
+                if not listed:
+                    await self.relist()
+                listed = True
+                await self._watch()
+                failures = 0
+            except ApiError as error:
+                listed = listed and error.status not in (404, 410, 504)
+                failures += 1
+                if failures & (failures - 1) == 0 and failures > 2:
+                    log.warning("cannot watch", extra={"kind": self.resource.kind, "error": str(error)})
+                await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 3) * random.uniform(0.5, 1))
+
+    async def relist(self) -> None:
+        seen, token = set(), ""
+        while True:
+            params = {**self._params, "limit": _PAGE, "continue": token}
+            data = await self._client.request("GET", self.resource.path(), params=params, accept=self._list_as)
+            page = json.decode(data, type=Page)
+            for raw in page.items or ():
+                if obj := self._read(raw):
+                    seen.add(obj.metadata.key)
+                    self._store(obj)
+            if not (token := page.metadata.next_page):
+                break
+        version = int(page.metadata.resource_version)
+        for key in self.items.keys() - seen:
+            if self.items[key].metadata.version <= version:
+                self._notify(self.items.pop(key), None)
+        self._version = max(self._version, version)
+        self.synced.set()
+
+    def clear(self) -> None:
+        while self.items:
+            self._notify(self.items.popitem()[1], None)
+
+    async def _watch(self) -> None:
+        params = {
+            **self._params,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(self._version),
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        stream = self._client.lines(self.resource.path(), params, self._watch_as, _WATCH_SECONDS + 15)
+        async with aclosing(stream) as lines:
+            async for line in lines:
+                event = _EVENTS.decode(line)
+                if event.type == "ERROR":
+                    status = json.decode(event.object)
+                    raise ApiError(status.get("code", 500), status.get("message", ""))
+                obj = json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._read(event.object)
+                if obj is None:
+                    continue
+                self._version = max(self._version, obj.metadata.version)
+                if event.type == "DELETED":
+                    self._drop(obj)
+                elif event.type != "BOOKMARK":
+                    self._store(obj)  # type: ignore[arg-type]
+
+    def _read(self, raw: Raw) -> T | None:
+        try:
+            return self.decode(raw)
+        except DecodeError as error:
+            key = json.decode(raw, type=Object).metadata.key
+            log.error("skipping an object", extra={"kind": self.resource.kind, "object": key, "error": str(error)})
+            return None
+
+    def _remember(self, obj: T) -> T:
+        # If the watch is past this version, it has delivered it, and perhaps the deletion after it.
+        if obj.metadata.version > self._version:
+            self._store(obj)
+        return obj
+
+    def _store(self, obj: T) -> None:
+        key = obj.metadata.key
+        old = self.items.get(key)
+        if old and old.metadata.version >= obj.metadata.version:
+            return
+        if old and old.metadata.uid != obj.metadata.uid:
+            self._notify(self.items.pop(key), None)
+            old = None
+        self.items[key] = obj
+        self._notify(old, obj)
+
+    def _drop(self, last: Object) -> None:
+        key = last.metadata.key
+        self._in_doubt.discard(key)
+        if key in self.items and self.items[key].metadata.version <= last.metadata.version:
+            self._notify(self.items.pop(key), None)
+
+    def _notify(self, old: T | None, new: T | None) -> None:
+        for listener in self.listeners:
+            self.tell(listener, old, new)
+
+    def tell(self, listener: Listener[T], old: T | None, new: T | None) -> None:
+        try:
+            listener(old, new)
+        except Exception:  # One bad object must not stop the others.
+            obj = new or old
+            log.exception("cannot handle", extra={"kind": self.resource.kind, "object": obj and obj.metadata.key})

@@ -1,0 +1,126 @@
+"""Runs reconcilers on keys: never twice at once, urgent lanes first, and again after a failure."""
+
+import asyncio
+import itertools
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from kuota.kube.client import ApiError
+
+K = TypeVar("K", bound=Hashable)
+# A reconciler returns the seconds after which it wants to look again, if it does.
+Reconciler = Callable[[K], Awaitable[float | None]]
+_Item = tuple[Reconciler[Any], Hashable]
+_LONGEST_BACKOFF = 10.0
+_FAIRNESS = 32  # One turn in this many goes to the least urgent lane that has work.
+
+log = logging.getLogger(__name__)
+
+
+class Lane(IntEnum):
+    QUOTA = 0  # releases, admissions, starts and stops
+    INTAKE = 1  # new jobs
+    WAITING = 2  # the status of waiting Workloads
+    NOTICES = 3  # queue status and Events
+
+
+class WorkQueue:
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._lanes: list[OrderedDict[_Item, None]] = [OrderedDict() for _ in Lane]
+        self._queued: dict[_Item, Lane] = {}  # in a lane, or to be put there when its current run ends
+        self._running: dict[_Item, asyncio.Task[None]] = {}
+        self._timers: dict[_Item, asyncio.TimerHandle] = {}
+        self._failures: dict[_Item, int] = {}
+        self._turns = 0
+        self._open = False
+
+    def open(self) -> None:
+        self._open = True
+        self._dispatch()
+
+    async def close(self) -> None:
+        """Start nothing more, and give what is under way a moment to end."""
+        self._open = False
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=5)
+        for task in self._running.values():
+            task.cancel()
+
+    def add(self, reconciler: Reconciler[K], key: K, lane: Lane, after: float = 0) -> None:
+        item = (reconciler, key)
+        if after > 0:
+            self._add_later(item, lane, after)
+            return
+        before = self._queued.get(item)
+        if before is not None and before <= lane:
+            return
+        self._queued[item] = lane
+        if item not in self._running:
+            if before is not None:
+                del self._lanes[before][item]
+            self._lanes[lane][item] = None
+            self._dispatch()
+
+    def _add_later(self, item: _Item, lane: Lane, after: float) -> None:
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(item):
+            if timer.when() <= loop.time() + after:
+                return
+            timer.cancel()
+        self._timers[item] = loop.call_later(after, self._on_timer, item, lane)
+
+    def _on_timer(self, item: _Item, lane: Lane) -> None:
+        del self._timers[item]
+        self.add(*item, lane)
+
+    def _dispatch(self) -> None:
+        while self._open and len(self._running) < self._width:
+            self._turns += 1
+            lanes = self._lanes if self._turns % _FAIRNESS else reversed(self._lanes)
+            if (lane := next(filter(None, lanes), None)) is None:
+                return
+            item, _ = lane.popitem(last=False)
+            self._running[item] = asyncio.create_task(self._run(item, self._queued.pop(item)))
+
+    async def _run(self, item: _Item, lane: Lane) -> None:
+        reconciler, key = item
+        try:
+            again = await reconciler(key)
+            self._failures.pop(item, None)
+        except Exception as error:
+            failures = self._failures[item] = self._failures.get(item, 0) + 1
+            again = min(0.002 * 2 ** min(failures, 20), _LONGEST_BACKOFF)
+            _report(key, error, failures)
+        del self._running[item]
+        if item in self._queued:
+            self._lanes[self._queued[item]][item] = None
+        if again is not None:
+            self._add_later(item, lane, max(again, 0.001))
+        self._dispatch()
+
+
+async def persist(reconciler: Reconciler[K], key: K) -> None:
+    """Run a reconciler here and now, outlasting an outage of the API server but not a bad object."""
+    for failures in itertools.count(1):
+        try:
+            await reconciler(key)
+            return
+        except Exception as error:
+            _report(key, error, failures)
+            if not isinstance(error, ApiError) or error.refused:
+                return
+            await asyncio.sleep(1)
+
+
+def _report(key: Hashable, error: Exception, failures: int) -> None:
+    """Conflicts and blips are routine, so only what lasts is logged, and ever more rarely."""
+    if failures & (failures - 1):
+        return
+    if not isinstance(error, ApiError):
+        log.error("reconciling failed", extra={"object": str(key)}, exc_info=error)
+    elif failures >= 8:
+        log.warning("a request keeps failing", extra={"object": str(key), "error": str(error)})
