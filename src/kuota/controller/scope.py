@@ -52,9 +52,10 @@ class Scope:
                 return None
             parent, meta = parent or resource, found
             kind = self._known.get((owner.group, owner.kind))
-            if kind is None or kind in self._frameworks.enabled:
-                if self.selects(kind, meta.labels) if kind else self._everything or names.QUEUE in meta.labels:
-                    return parent
+            if kind and kind in self._frameworks.enabled and self.selects(kind, meta.labels):
+                return parent
+            if kind is None and (self._everything or names.QUEUE in meta.labels):  # an external framework
+                return parent
         return None
 
     async def _namespace_is_managed(self, name: str) -> bool:

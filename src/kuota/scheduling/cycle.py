@@ -58,15 +58,15 @@ class Cycle:
             assert grant
             if self.unready:
                 return
-            if queue.fits(grant.usage, HELD):
-                self._admit(entry, queue, grant)
-                continue
-            # Its victims are slow to stop, but another flavor may have come free.
+            # With its victims gone, a better flavor or a larger shape may fit. While they are slow to
+            # stop, another flavor may come free; but it does not shrink for that.
+            room = queue.fits(grant.usage, HELD)
             queue.charge(grant.usage, PLANNED, -1)
-            instead = self.planner(entry, queue).plan_shape(grant.shape)
+            planner = self.planner(entry, queue)
+            fresh = planner.plan() if room else planner.plan_shape(grant.shape)
             queue.charge(grant.usage, PLANNED)
-            if instead.fit is Fit.NOW:
-                self._admit(entry, queue, instead.grant)
+            if room or fresh.fit is Fit.NOW:
+                self._admit(entry, queue, fresh.grant if fresh.fit is Fit.NOW else grant)
 
     def _plan_heads(self, tree: Tree) -> tuple[list[Head], bool]:
         """The heads whose turn can affect others, and whether any of the rest was parked."""

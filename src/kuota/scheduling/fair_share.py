@@ -95,7 +95,7 @@ class _Search:
         """
         fair = True
         # The farthest go back first, so that each is judged with our side as it will end up.
-        for victim in sorted(victims[::-1], key=self._distance, reverse=True):
+        for victim in reversed(sorted(victims, key=self._distance)):  # noqa: C413
             victim.restore()
             if victim.cause is Preemption.FAIR_SHARING:
                 fair = fair and any(self._allows(strategy, victim) for strategy in self._strategies)
