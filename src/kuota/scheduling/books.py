@@ -59,7 +59,7 @@ class Books:
             queue.charge(old.usage, PLANNED, -1)
             del queue.tenants[entry]
             queue.tree.claims.pop(entry, None)
-            if _shrinks(old, grant):
+            if not entry.held and _shrinks(old, grant):  # A holder frees quota only once it has stopped.
                 self.wake(queue.tree)
         if grant:
             queue = self.catalog.queue(grant.queue)

@@ -36,9 +36,15 @@ class Cycle:
             self._start_preemptors(tree)
             for queue in tree.waiting:
                 queue.line.wake()
-            tree.awake |= tree.waiting
+            tree.next_up |= tree.waiting
         heads, parked = self._plan_heads(tree)
         if self._take_turns(heads) or parked:
+            self._books.due[tree] = None
+        elif tree.next_up:
+            # As in Kueue, freed quota is offered first to the heads of StrictFIFO queues and to
+            # returning victims, and only then to the queues that had given up.
+            tree.awake |= tree.next_up
+            tree.next_up.clear()
             self._books.due[tree] = None
 
     def note_readiness(self, entry: Entry, ready: bool) -> None:

@@ -72,6 +72,7 @@ class Tree:
     queues: list[Queue]
     waiting: dict[Queue, None] = field(default_factory=dict)  # those with a line
     awake: dict[Queue, None] = field(default_factory=dict)  # those whose line may have a head to try
+    next_up: dict[Queue, None] = field(default_factory=dict)  # those to wake when these are done
     claims: dict[Entry, Queue] = field(default_factory=dict)  # preemptors whose victims are stopping
     released: bool = False  # whether quota came free since the last cycle
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.

@@ -121,6 +121,7 @@ class Scheduler:
         again = [entry for local in locals_ for entry in local.waiting]
         for tree in trees:
             tree.waiting = {queue: None for queue in tree.queues if queue.line}
+            tree.awake = dict(tree.waiting)
             books.wake(tree)
             # Claims were planned under the old rules.
             again += [entry for queue in tree.queues for entry in queue.tenants if not entry.held]
