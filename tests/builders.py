@@ -47,8 +47,13 @@ def resources(gpus=None, **others):
     return {**others, **({} if gpus is None else {GPU: gpus})}
 
 
-def template(**limits):
-    return {"spec": {"restartPolicy": "Never", "containers": [container(**limits)]}}
+def template(script=None, **limits):
+    """`script` tells the simulated nodes how the pods behave. By default they run until told to end."""
+    script = {f"kuota.dev/sandbox-{key}": value for key, value in {"run-for": "1h", **(script or {})}.items()}
+    return {
+        "metadata": {"annotations": script},
+        "spec": {"restartPolicy": "Never", "containers": [container(**limits)]},
+    }
 
 
 def metadata(name, queue="main", priority=None, annotations=None, labels=None):
@@ -63,3 +68,26 @@ def job(name, queue="main", priority=None, pods=1, annotations=None, labels=None
         "metadata": metadata(name, queue, priority, annotations, labels),
         "spec": {"parallelism": pods, "completions": pods, "template": template(**limits)},
     }
+
+
+def pod(name, queue="main", priority=None, annotations=None, labels=None, **options):
+    body = template(**options)
+    meta = metadata(name, queue, priority, body["metadata"]["annotations"] | (annotations or {}), labels)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": body["spec"]}
+
+
+def pod_spec(job_manifest):
+    return job_manifest["spec"]["template"]["spec"]
+
+
+def workload(name, queue="main", count=1, **limits):
+    return kueue(
+        "Workload", name, spec={"queueName": queue, "podSets": [{"count": count, "template": template(**limits)}]}
+    )
+
+
+def priced(name, value):
+    return {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value}
+
+
+PREEMPTING = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}

@@ -38,14 +38,14 @@ class World:
             if obj["kind"] == "ClusterQueue" and with_local_queue and present:
                 self.apply(kueue("LocalQueue", name, spec={"clusterQueue": name}))
 
-    def submit(self, name, queue, priority=0, pods=1, least=None, pod=None, **limits):
+    def ticket(self, name, queue, priority=0, pods=1, least=None, pod=None, **limits):
         pod_set = {"count": pods, "minCount": least, "template": pod or template(**limits)}
         workload = msgspec.json.decode(msgspec.json.encode({"spec": {"podSets": [pod_set]}}), type=Workload)
-        self.enter(Ticket(name, name, f"ns/{queue}", priority, self.now, self.meter.shapes(workload)))
+        self.tickets[name] = Ticket(name, name, f"ns/{queue}", priority, self.now, self.meter.shapes(workload))
+        return self.tickets[name]
 
-    def enter(self, ticket):
-        self.tickets[ticket.uid] = ticket
-        self.scheduler.submit(ticket)
+    def submit(self, *arguments, **options):
+        self.scheduler.submit(self.ticket(*arguments, **options))
         self.settle()
 
     def end(self, name):

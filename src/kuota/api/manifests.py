@@ -1,7 +1,6 @@
 """Reads YAML and JSON files the way that kubectl does."""
 
 import re
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -34,10 +33,11 @@ class _Loader(yaml.CSafeLoader):
     bool_values = {word.lower(): word.lower() in _TRUE for word in _BOOLEANS}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = Counter(key.value for key, _ in node.value if key.tag == _TAG + "str")
-        for key, _ in node.value:
-            if key.tag == _TAG + "str" and keys[key.value] > 1:
+        seen = set()
+        for key in (key for key, _ in node.value if key.tag == _TAG + "str"):
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"key {key.value!r} is repeated", problem_mark=key.start_mark)
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 

@@ -37,6 +37,8 @@ class Cycle:
             for queue in tree.waiting:
                 queue.line.wake()
             tree.next_up |= tree.waiting
+            tree.awake |= tree.expectant
+            tree.expectant.clear()
         heads, parked = self._plan_heads(tree)
         if self._take_turns(heads) or parked:
             self._books.due[tree] = None
@@ -98,6 +100,8 @@ class Cycle:
                 if _must_guard(queue):
                     guarded.append((queue, _guarded_part(queue, plan)))
                     queue.charge(guarded[-1][1], PLANNED)
+                if plan.fit is Fit.VACATING:
+                    queue.tree.expectant[queue] = None
                 changed |= self._books.refuse(queue, batch, plan.reason)
                 continue
             if not _still_holds(queue, plan):

@@ -64,7 +64,7 @@ class Planner:
                 return with_count(counts[index])
         return full
 
-    def plan_shape(self, shape: Shape) -> Plan:
+    def plan_shape(self, shape: Shape, avoid: frozenset[str] = frozenset()) -> Plan:
         queue = self._queue
         usage: Usage = {}
         assignments: list[Assignment] = []
@@ -73,7 +73,7 @@ class Planner:
         for pods in shape:
             assignment = Assignment(pods.name, pods.replicas, {}, {})
             for group, amounts in self._by_group(pods).items():
-                flavor, options, lacks = self._choose_flavor(pods, group, amounts, usage)
+                flavor, options, lacks = self._choose_flavor(pods, group, amounts, usage, avoid)
                 worst = min((option.fit for option in options), default=Fit.NEVER)
                 if worst < min(fit, Fit.VACATING):
                     reason = NoRoom(queue.name, pods.name, tuple(lacks))
@@ -91,6 +91,11 @@ class Planner:
             short = [slot for slot, amount in usage.items() if amount > max(0, queue.free(slot, PLANNED))]
             if self._search and (fit > Fit.BLOCKED or len(short) > 1):
                 victims = self._search(Need(self._entry, queue, usage, short))
+            if fit > Fit.BLOCKED and not victims:
+                # There are victims for each resource alone, but not for all together. Try the other flavors.
+                other = self.plan_shape(shape, avoid | {flavor for flavor, _ in short})
+                if other.fit > Fit.BLOCKED:
+                    return other
             fit = Fit.PREEMPTING if victims else Fit.BLOCKED
         return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
 
@@ -117,7 +122,7 @@ class Planner:
         return groups
 
     def _choose_flavor(
-        self, pods: Pods, group: int | None, amounts: dict[str, int], taken: Usage
+        self, pods: Pods, group: int | None, amounts: dict[str, int], taken: Usage, avoid: frozenset[str]
     ) -> tuple[Flavor | None, list[_Option], list[Lack]]:
         """The flavor, how each resource fits in it, and what the flavors that were tried lack."""
         if group is None:
@@ -125,6 +130,8 @@ class Planner:
         lacks: list[Lack] = []
         best: tuple[_Option, Flavor, list[_Option]] | None = None
         for flavor in self._queue.flavors[group]:
+            if flavor.name in avoid:
+                continue
             if objection := flavor.objection(pods.rules):
                 lacks.append(objection)
                 continue

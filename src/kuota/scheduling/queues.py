@@ -73,6 +73,7 @@ class Tree:
     waiting: dict[Queue, None] = field(default_factory=dict)  # those with a line
     awake: dict[Queue, None] = field(default_factory=dict)  # those whose line may have a head to try
     next_up: dict[Queue, None] = field(default_factory=dict)  # those to wake when these are done
+    expectant: dict[Queue, None] = field(default_factory=dict)  # those waiting for the next release
     claims: dict[Entry, Queue] = field(default_factory=dict)  # preemptors whose victims are stopping
     released: bool = False  # whether quota came free since the last cycle
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.

@@ -18,6 +18,7 @@ from kuota.controller.scope import Scope
 from kuota.controller.webhooks.review import Request, Verdict
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.registry import Frameworks
+from kuota.jobs.templates import same_size
 from kuota.kube import access
 from kuota.kube.client import Client
 
@@ -105,6 +106,9 @@ class JobHook:
                 job.hold()
             elif json.encode(job.obj) != as_written and not job.gates_pods:
                 verdict.warnings.append(_KEPT)
+            if old.running and not job.gates_pods and _resized(job, old):
+                job.stop()  # In this very write, so that no pod starts uncharged.
+                verdict.warnings.append("The job's size has changed, so it is stopped and queued again")
         if queued:
             known = set(_problems(old, [])) if was_queued else set()
             verdict.problems += [problem for problem in _problems(job, verdict.warnings) if problem not in known]
@@ -144,6 +148,17 @@ def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:
     meta = convert(obj["metadata"], Metadata)
     meta.namespace = request.namespace
     return meta, obj
+
+
+def _resized(job: Job, old: Job) -> bool:
+    try:
+        now, before = job.pod_sets(), old.pod_sets()
+    except UnqueueableError:
+        return False
+    return len(now) != len(before) or not all(
+        (one.name, one.count) == (other.name, other.count) and same_size(one, other)
+        for one, other in zip(now, before, strict=True)
+    )
 
 
 def _problems(job: Job, warnings: list[str]) -> Iterator[str]:

@@ -1,0 +1,53 @@
+import pytest
+
+from kuota.api.config_file import read_configuration
+from kuota.api.errors import InvalidError
+from kuota.jobs.registry import frameworks_of
+
+
+def read(body, version="v1beta2"):
+    text = f"apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{body}"
+    config = read_configuration(text.encode(), "config.yaml")
+    frameworks_of(config)
+    return config
+
+
+def test_waiting_for_pods_is_on_unless_it_is_turned_off():
+    default = read("waitForPodsReady:").wait_for_pods_ready
+    assert (default.timeout, default.block_admission) == (1800, False)
+    assert read("featureGates: {DisableWaitForPodsReady: true}").wait_for_pods_ready is None
+
+
+def test_v1beta1_needs_enable_and_has_other_defaults():
+    on = read("waitForPodsReady: {enable: true}\nfairSharing: {enable: true}", "v1beta1")
+    assert (on.wait_for_pods_ready.timeout, on.wait_for_pods_ready.block_admission) == (300, True)
+    assert on.fair_sharing is not None
+    off = read("waitForPodsReady: {timeout: 1s}\nfairSharing: {enable: false}", "v1beta1")
+    assert (off.wait_for_pods_ready.timeout, off.fair_sharing) == (1800, None)
+
+
+def test_gates_that_describe_kuota_are_accepted():
+    assert len(read("featureGates: {PartialAdmission: true, TopologyAwareScheduling: false}").feature_gates) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("resources: {excludeResourcePrefix: [a]}", "unknown field `excludeResourcePrefix` - at `resources`"),
+        ("waitForPodsReady: {timeout: 5}", "such as 90s.*waitForPodsReady.timeout"),
+        ("featureGates: {TopologyAwareScheduling: true}", "featureGates.TopologyAwareScheduling: .* always off"),
+        ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission: .* always on"),
+        ("featureGates: {Nonsense: true}", "no such gate"),
+        ("resources: {deviceClassMappings: [{name: a}]}", "resources.deviceClassMappings: kuota does not implement"),
+        ("resources: {excludeResourcePrefixes: [a], transformations: [{input: ab}]}", r"transformations\[0\].input"),
+        ("fairSharing: {preemptionStrategies: []}", "fairSharing.preemptionStrategies"),
+        ("manageJobsWithoutQueueName: true\nmanagedJobsNamespaceSelector: {}", "must leave out kube-system"),
+        ("health: {healthProbeBindAddress: here}", "health.healthProbeBindAddress"),
+        ("integrations: {frameworks: [kubeflow.org/pytorch]}", "did you mean kubeflow.org/pytorchjob"),
+        ("integrations: {externalFrameworks: [Foo]}", "Kind.version.group"),
+        ("---\na: 1", "expected one Configuration"),
+    ],
+)
+def test_mistakes_are_named(body, problem):
+    with pytest.raises(InvalidError, match=problem):
+        read(body)

@@ -1,0 +1,203 @@
+"""The controller is killed, the API server goes away, and watches lag."""
+
+import random
+import signal
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+from kuota.api.meta import Packed
+from kuota.api.resources import JOBS, WORKLOADS
+from kuota.api.workload import Workload
+from kuota.kube.informer import Informer
+from tests.builders import GPU, PREEMPTING, job
+from tests.harness import condition, eventually, stays
+
+
+class Witness:
+    """Follows every version of one namespace's Jobs and Workloads, and notes what must never happen."""
+
+    def __init__(self, space):
+        self.space = space
+        self.peak_running = self.peak_reserved = 0
+        self.starts, self.evictions = Counter(), {}
+        self._running, self._reserved = {}, {}
+
+    async def follow(self):
+        client = self.space.cluster.box.client
+        jobs, workloads = Informer(client, JOBS, Packed), Informer(client, WORKLOADS, Workload)
+        jobs.listeners.append(self._on_job)
+        workloads.listeners.append(self._on_workload)
+        self.tasks = [self.space.cluster.spawn(informer.run()) for informer in (jobs, workloads)]
+        for informer in (jobs, workloads):
+            await informer.synced.wait()
+
+    def _on_job(self, _, packed):
+        if packed and packed.metadata.namespace == self.space.name:
+            name, obj = packed.metadata.name, packed.unpack()
+            runs = not obj["spec"]["suspend"] and not condition(obj, "Complete")
+            self.starts[name] += runs and not self._running.get(name)
+            self._running[name] = runs * int(
+                obj["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][GPU]
+            )
+            self.peak_running = max(self.peak_running, sum(self._running.values()))
+
+    def _on_workload(self, _, workload):
+        if workload and workload.metadata.namespace == self.space.name:
+            name, held, stats = (
+                workload.metadata.owner_references[0].name,
+                workload.reservation,
+                workload.status.scheduling_stats,
+            )
+            self._reserved[name] = int(held.pod_set_assignments[0].resource_usage[GPU]) if held else 0
+            self.peak_reserved = max(self.peak_reserved, sum(self._reserved.values()))
+            self.evictions[name] = Counter({e.reason: e.count for e in stats.evictions} if stats else {})
+
+
+@pytest.fixture
+def witness(space):
+    witness = Witness(space)
+    space.cluster.wait(witness.follow())
+    yield witness
+    for task in witness.tasks:
+        task.cancel()
+
+
+def test_sigkill_again_and_again_under_load(space, witness):
+    rng, cluster = random.Random(1), space.cluster
+    for name in "ab":
+        space.queue(6, name, cohortName="c", preemption=PREEMPTING)
+    jobs = [
+        job(
+            f"j{n}",
+            rng.choice("ab"),
+            rng.choice(["low", "low", "high"]),
+            gpus=rng.randint(1, 3),
+            script={"run-for": "200ms"},
+        )
+        for n in range(90)
+    ]
+    unsent = list(jobs)
+    for _ in range(15):
+        deadline = time.monotonic() + rng.uniform(0.3, 1.2)
+        for _ in range(6):
+            space.create(unsent.pop())
+        time.sleep(max(0, deadline - time.monotonic()))
+        cluster.restart()
+
+    eventually(lambda: sum(bool(condition(w, "Finished")) for w in space.list("Workload")), len(jobs), seconds=120)
+    assert 6 < witness.peak_reserved <= 12 and witness.peak_running <= 12
+    for name, evictions in witness.evictions.items():
+        assert evictions.keys() <= {"Preempted"} and 1 <= witness.starts[name] <= 1 + evictions.total(), name
+    for name in "ab":
+        eventually(lambda: space.usage(name), {})
+
+
+def test_a8_a_stale_cache_admits_only_what_fits(space, witness):
+    space.queue(4)
+    with space.cluster.behind_proxy(watch_delay=2):
+        space.create(job("a", gpus=3), job("b", gpus=3))
+        stays(lambda: len(space.running()), 1, seconds=5)
+    assert witness.peak_reserved == 3
+
+
+def test_writes_that_fail_or_whose_replies_are_lost(space, witness):
+    space.queue(4, preemption=PREEMPTING)
+    with space.cluster.behind_proxy(faults=0.25) as proxy:
+        for n in range(24):
+            space.create(job(f"j{n}", priority="low" if n % 4 else "high", gpus=2, script={"run-for": "100ms"}))
+        eventually(lambda: sum(bool(condition(w, "Finished")) for w in space.list("Workload")), 24, seconds=120)
+    assert proxy.injected.keys() == {"429", "500", "dropped"}
+    assert (witness.peak_reserved, witness.peak_running) == (4, 4)
+    assert all(witness.starts[name] <= 1 + evictions.total() for name, evictions in witness.evictions.items())
+
+
+def test_an_admission_that_is_refused_gives_its_quota_to_the_next(space):
+    space.queue(1)
+    with space.cluster.failing(
+        space, "workloads/status", "object.metadata.name.startsWith('job-cursed')", refusing=True
+    ):
+        space.create(job("cursed", gpus=1))
+        space.workload("cursed")
+        space.create(job("next", gpus=1))
+        eventually(space.running, {"next"})
+    space.finish("next")
+    eventually(space.running, {"cursed"})
+
+
+def test_a_job_that_runs_without_quota_at_start_up_is_charged_until_it_has_stopped(space):
+    space.queue(2)
+    space.create(job("stray", gpus=2, script={"stop-after": "2s"}))
+    eventually(lambda: space.pods("stray", "Running"))
+    space.create(job("next", priority="high", gpus=2))
+    space.workload("next")
+    space.cluster.kill()
+    space.delete("Workload", space.workload("stray")["metadata"]["name"])
+    space.cluster.revive()
+    eventually(space.running, {"next"})
+    assert not space.pods("stray", "Running")
+
+
+def test_watches_resume_after_the_api_server_restarts_and_history_is_gone(space):
+    cluster, box = space.cluster, space.cluster.box
+    space.queue(1)
+    space.create(job("a", gpus=1))
+    eventually(space.running, {"a"})
+    space.create(job("b", gpus=1))
+    controller = box.processes.running["kuota"]
+    controller.send_signal(signal.SIGSTOP)
+    space.finish("a")
+    eventually(space.running, set())
+    # A new API server's watch cache starts at the present, so the controller's watches get 410.
+    box.processes.stop("kube-apiserver")
+    threading.Timer(1, controller.send_signal, [signal.SIGCONT]).start()
+    cluster.wait(box.plane.start_api_server(box.client))
+    eventually(space.running, {"b"}, seconds=60)
+    assert controller.poll() is None
+
+
+LEASE = {"leaderElect": True, "leaseDuration": "3s", "renewDeadline": "2s", "retryPeriod": "400ms"}
+
+
+@pytest.mark.settings(leaderElection=LEASE)
+def test_a_leader_that_was_paused_past_its_lease_writes_no_more(space):
+    cluster = space.cluster
+    space.queue(1)
+    space.create(job("a", gpus=1))
+    eventually(space.running, {"a"})
+    space.create(job("b", gpus=1))
+    space.workload("b")
+    leader = cluster.box.processes.running["kuota"]
+    leader.send_signal(signal.SIGSTOP)
+    space.finish("a")
+    time.sleep(3)
+    leader.send_signal(signal.SIGCONT)
+    assert leader.wait(20) == 1
+    assert space.running() == set()
+    cluster.restart()
+    eventually(space.running, {"b"})
+    assert cluster.kill(signal.SIGTERM) == 0
+    lease = cluster.call("GET", cluster.path("Lease", "kueue-system", "c1f6bfd2.kueue.x-k8s.io"))
+    assert not lease["spec"].get("holderIdentity")
+
+
+@pytest.mark.settings(metrics={"enableClusterQueueResources": True})
+def test_metrics_need_a_token_and_tell_the_truth(space):
+    cluster = space.cluster
+    space.queue(4)
+    space.create(job("a", gpus=3), job("b", gpus=3))
+    eventually(space.usage, {GPU: "3"})
+    url = f"https://127.0.0.1:{cluster.box.ports['metrics']}/metrics"
+    authority = cluster.webhook_authority()
+    assert cluster.http.get(url, verify=authority, headers={"Authorization": "Bearer wrong"}).status_code == 401
+    lines = [line for line in cluster.http.get(url, verify=authority).text.splitlines() if space.own("main") in line]
+    value = lambda name: sum(float(line.split()[-1]) for line in lines if line.startswith(f"kueue_{name}{{"))
+    names = (
+        "pending_workloads",
+        "admitted_workloads_total",
+        "cluster_queue_resource_usage",
+        "cluster_queue_nominal_quota",
+    )
+    assert [value(name) for name in names] == [1, 1, 3, 4]

@@ -1,0 +1,163 @@
+"""Pods, groups of them, and servers. The ids are rows of the known failures of job queues."""
+
+import pytest
+
+from tests.builders import GPU, KUEUE, PREEMPTING, job, pod
+from tests.harness import Refused, eventually, stays
+from tests.kinds import group_member, serving
+
+MANAGED = KUEUE + "managed"
+
+
+def running(space):
+    return {pod["metadata"]["name"] for pod in space.pods(phase="Running")}
+
+
+def finalizers(space, name):
+    return space.get("Pod", name)["metadata"].get("finalizers", [])
+
+
+@pytest.mark.parametrize("make", [pod, job])
+def test_a9_a_running_pod_cannot_grow(space, make):
+    space.queue({"cpu": 2})
+    space.create(make("a", cpu=1))
+    (name,) = eventually(lambda: running(space))
+
+    def resize(cpu):
+        patch = {
+            "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}}]}
+        }
+        space.patch("Pod", name, patch, "resize", content_type="application/strategic-merge-patch+json")
+
+    with pytest.raises(Refused, match="cpu cannot grow"):
+        resize(8)
+    with pytest.raises(Refused, match="only kuota can change this"):
+        space.patch("Pod", name, {"metadata": {"labels": {"kuota.dev/job-uid": None}}})
+    resize("500m")
+
+
+def test_a_gate_is_not_the_users_to_remove(space):
+    space.create(pod("a", gpus=1))
+    with pytest.raises(Refused, match="removed when the Pod is admitted"):
+        space.patch("Pod", "a", {"spec": {"schedulingGates": None}})
+    with pytest.raises(Refused, match="cannot be changed on a queued Pod"):
+        space.patch("Pod", "a", {"metadata": {"labels": {MANAGED: None}}})
+
+
+@pytest.mark.parametrize(
+    ("queue", "gpus"), [("main", 2), ("missing", 1), ("main", 1)], ids=["gated", "no queue", "running"]
+)
+def test_l3_a_deleted_pod_loses_our_finalizer_and_no_other(space, queue, gpus):
+    space.queue(1)
+    kept = pod("a", queue, gpus=gpus)
+    kept["metadata"]["finalizers"] = ["example.com/keep"]
+    assert space.create(kept)["metadata"]["finalizers"] == ["example.com/keep", MANAGED]
+    eventually(lambda: running(space) if (queue, gpus) == ("main", 1) else space.state("a"))
+    space.delete("Pod", "a")
+    eventually(lambda: finalizers(space, "a"), ["example.com/keep"])
+    eventually(space.usage, {})
+    space.patch("Pod", "a", {"metadata": {"finalizers": None}})
+
+
+def test_l3_an_evicted_serving_group_frees_its_dead_pods(space):
+    space.queue(2, preemption=PREEMPTING)
+    space.create(*(group_member(name, "g", annotations={KUEUE + "pod-group-serving": "true"}) for name in "ab"))
+    eventually(lambda: running(space), {"a", "b"})
+    space.create(job("urgent", priority="high", gpus=2))
+    eventually(lambda: {"a", "b"} & space.names("Pod"), set())
+    eventually(space.running, {"urgent"})
+
+
+def test_j4_a_group_cannot_adopt_a_jobs_workload(space):
+    space.queue(8)
+    space.create(job("a", gpus=1))
+    eventually(lambda: space.state("a", "PodsReady"), ("True", "Started"))
+    before = space.workload("a")
+    space.create(group_member("thief", before["metadata"]["name"], size=1))
+    assert "is taken" in eventually(lambda: space.events("thief")["NotQueued"])
+    assert space.get("Pod", "thief")["spec"]["schedulingGates"] and space.workload("a") == before
+
+
+def test_j4_deleting_the_workload_releases_a_groups_deleted_pods(space):
+    space.queue(2)
+    space.create(group_member("a", "g"), group_member("b", "g"))
+    eventually(lambda: running(space), {"a", "b"})
+    for name in "ab":
+        space.delete("Pod", name)
+    stays(lambda: [finalizers(space, name) for name in "ab"], [[MANAGED]] * 2)
+    space.delete("Workload", "g")
+    eventually(space.pods, [])
+    eventually(space.usage, {})
+
+
+def test_a_group_waits_for_all_its_pods_and_drops_the_surplus(space):
+    space.queue(8)
+    space.create(group_member("leader", "g", 3, gpus=2), group_member("worker-1", "g", 3))
+    assert "all 3 of its Pods" in eventually(lambda: space.events("leader")["NotQueued"])
+    space.create(group_member("worker-2", "g", 3))
+    eventually(space.usage, {GPU: "4"})
+    space.create(group_member("worker-3", "g", 3))
+    eventually(lambda: space.names("Pod"), {"leader", "worker-1", "worker-2"})
+    space.finish("leader")
+    eventually(space.usage, {GPU: "2"})
+
+
+def test_a_failed_member_is_replaced_but_not_by_a_larger_one(space):
+    space.queue(8)
+    space.create(group_member("a", "g"), group_member("b", "g"))
+    space.finish("a", fail=True)
+    eventually(lambda: running(space), {"b"})
+    role = {KUEUE + "role-hash": space.get("Pod", "b")["metadata"]["annotations"][KUEUE + "role-hash"]}
+    space.create(group_member("larger", "g", annotations=role, gpus=4))
+    stays(lambda: running(space), {"b"}, seconds=0.5)
+    space.create(group_member("again", "g"))
+    eventually(lambda: running(space), {"b", "again"})
+    eventually(lambda: finalizers(space, "a"), [])
+
+
+def test_fast_admission_and_giving_up(space):
+    space.queue(3)
+    asks = {KUEUE + "pod-group-fast-admission": "true", KUEUE + "retriable-in-group": "false"}
+    space.create(group_member("a", "g", 3, asks))
+    eventually(space.usage, {GPU: "3"})
+    space.finish("a", fail=True)
+    eventually(space.usage, {})
+
+
+def test_w4_scaling_a_statefulset_leaves_its_template_alone(space):
+    space.queue(2)
+    template = space.create(serving("StatefulSet", "s", count=0))["spec"]["template"]
+    for replicas, pods in ((1, {"s-0"}), (0, set()), (2, {"s-0", "s-1"})):
+        assert space.patch("StatefulSet", "s", {"spec": {"replicas": replicas}})["spec"]["template"] == template
+        eventually(lambda: running(space), pods)
+        eventually(space.usage, {GPU: str(replicas)} if replicas else {})
+    with pytest.raises(Refused, match="only to zero and from zero"):
+        space.patch("StatefulSet", "s", {"spec": {"replicas": 3}})
+    space.patch("StatefulSet", "s", {"spec": {"replicas": 3}}, "scale")
+    eventually(lambda: space.exists("Pod", "s-2"))
+    stays(lambda: running(space), {"s-0", "s-1"})
+
+
+def test_unlabelled_pods_are_not_touched_even_beside_a_default_queue(space):
+    space.queue(0, "default")
+    assert "schedulingGates" not in space.create(pod("a", queue=None, gpus=1))["spec"]
+
+
+def test_the_pods_of_a_queued_job_are_not_queued_again(space):
+    space.queue(1)
+    parent = job("a", gpus=1)
+    parent["spec"]["template"]["metadata"]["labels"] = {KUEUE + "queue-name": "main"}
+    space.create(parent)
+    eventually(lambda: running(space))
+    assert len(space.list("Workload")) == 1
+
+
+def test_w5_a_namespace_full_of_queued_things_can_be_deleted(space):
+    space.queue(2)
+    space.create(
+        group_member("a", "g"), group_member("b", "g"), pod("c", gpus=1), serving("StatefulSet", "s"), job("j", gpus=1)
+    )
+    eventually(lambda: running(space), {"a", "b"})
+    space.delete("Namespace", space.name)
+    eventually(lambda: not space.exists("Namespace", space.name), seconds=90)
+    eventually(space.usage, {})
