@@ -48,9 +48,10 @@ class JobStore:
             informer.listeners.append(self._listener(kind))
             (self.built_in.append if kind.resource.group in _BUILT_IN_GROUPS else discovery.follow)(informer)
 
-    def refs(self) -> list[JobRef]:
-        """Every job, oldest first."""
+    def refs(self, namespace: str = "") -> list[JobRef]:
+        """Every job, or every one in a namespace, oldest first."""
         found = [(obj.metadata, kind) for kind in self._kinds.values() for obj in self._cache(kind).items.values()]
+        found = [(meta, kind) for meta, kind in found if namespace in ("", meta.namespace)]
         found.sort(key=lambda pair: (pair[0].creation_timestamp, pair[0].version))
         return list(dict.fromkeys(self._ref_of(kind, meta) for meta, kind in found))
 

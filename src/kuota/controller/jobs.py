@@ -102,7 +102,9 @@ class JobReconciler:
             if workload and not workload.finished:
                 await self._workloads.delete(workload.metadata)
             return
-        await self._jobs.edit(job, lambda: job.tidy(ended=False))
+        # A namespace that is being deleted waits for its pods before it deletes their Workload.
+        namespace = self._caches.namespaces.get("", ref.namespace)
+        await self._jobs.edit(job, lambda: job.tidy(ended=bool(namespace and namespace.metadata.deletion_timestamp)))
         if ref in self._ledger.strays or (job.running and charged is None):
             await self._stop_stray(ref, job)
         if charged is None:
@@ -335,7 +337,6 @@ class JobReconciler:
                 self._enqueue(ref)
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
-        if old and new and old.metadata.labels != new.metadata.labels:
-            for ref in self._jobs.refs():
-                if ref.namespace == new.metadata.name:
-                    self._enqueue(ref)
+        if old and new and (old.metadata.labels != new.metadata.labels or new.metadata.deletion_timestamp):
+            for ref in self._jobs.refs(new.metadata.name):
+                self._enqueue(ref)

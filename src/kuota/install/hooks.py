@@ -63,7 +63,7 @@ class Registrations:
     def mutating(self) -> Json:
         """The running controller keeps the namespaces of the second hook up to date."""
         config, frameworks = self._config, self._frameworks
-        edited = _differs("spec", "metadata.?labels", "metadata.?annotations")
+        edited = _differs("spec", "metadata.?labels", "metadata.?annotations", "metadata.?ownerReferences")
         concerns_us = f"{_CREATING} || (({self._not_ours}) && ({edited}))"
         queued = [kind.resource for kind in frameworks.enabled] + frameworks.refused
         hooks = [

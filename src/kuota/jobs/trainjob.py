@@ -8,12 +8,13 @@ from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_manifests
 from kuota.api.meta import Resource
 from kuota.api.resources import CONFIG_MAPS
+from kuota.api.times import render_time
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, Reference, Role, SuspendableJob, UnqueueableError
 from kuota.jobs.jobset import JobSet, replicated_progress, replicated_roles
 from kuota.jobs.templates import Placement
-from kuota.jobs.trainer_patches import Overrides, PatchStyle, RuntimePatches
+from kuota.jobs.trainer_patches import Overrides, PatchList, RuntimePatches
 
 _GROUP = "trainer.kubeflow.org"
 RUNTIMES = Resource(_GROUP, "v1alpha1", "TrainingRuntime", "trainingruntimes")
@@ -79,17 +80,18 @@ class TrainJob(SuspendableJob):
                 "spec": {k: v for k in ("nodeSelector", "tolerations") if (v := role.template["spec"].get(k))},
             }
         # Trainer 2.2 takes these only from a job that stays suspended.
-        if self._patches.ours() != placed:
-            self._patches.set_ours(placed)
-        else:
+        patches = self._patches
+        if patches.ours() == placed:
             put(self.obj, self.suspend_path, False)
+        else:  # Stale entries go first, since Trainer's webhook stamps one that is edited.
+            patches.replace_ours([] if patches.our_entries else patches.entries_for(placed, render_time(self.now)))
 
     def restore(self, original: Sequence[PodSet]) -> None:
-        self._patches.set_ours({})
+        self._patches.replace_ours([])
 
     def keep_placement(self, before: Self) -> None:
-        if self._patches.ours() != before._patches.ours():
-            self._patches.set_ours(before._patches.ours())
+        if self._patches.our_entries != before._patches.our_entries:
+            self._patches.replace_ours(before._patches.our_entries)
 
     def replicated_jobs(self) -> list[Json]:
         """Those of the JobSet that Trainer builds, without what kuota adds at the start."""
@@ -122,8 +124,8 @@ class TrainJob(SuspendableJob):
         return obj if any(o["uid"] == self.meta.uid for o in dig(obj, "metadata.ownerReferences", [])) else None
 
     @property
-    def _patches(self) -> PatchStyle:
-        return (Overrides if "podTemplateOverrides" in self.spec_fields else RuntimePatches)(self.obj["spec"])
+    def _patches(self) -> PatchList:
+        return (Overrides if Overrides.field in self.spec_fields else RuntimePatches)(self.obj["spec"])
 
     def _apply_trainer(self, job: Json, policy: Json) -> None:
         trainer = dig(self.obj, "spec.trainer", {})

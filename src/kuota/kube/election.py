@@ -9,14 +9,8 @@ from datetime import UTC, datetime
 
 from kuota.api.config import LeaderElection
 from kuota.api.documents import Json
-from kuota.api.errors import KuotaError
 from kuota.api.resources import LEASES
 from kuota.kube.client import ApiError, Client
-
-
-class LostLeadershipError(KuotaError):
-    def __init__(self) -> None:
-        super().__init__("could not renew the Lease in time, so another replica may lead by now")
 
 
 class Election:
@@ -31,7 +25,7 @@ class Election:
     def check(self) -> None:
         """Call before each write: a process that was paused must not write on after its successor."""
         if time.monotonic() > self._safe_until:
-            raise LostLeadershipError
+            raise ApiError(503, "could not renew the Lease in time, so another replica may lead by now")
 
     async def attempt(self) -> bool:
         """Take or renew the Lease, if that is allowed now."""

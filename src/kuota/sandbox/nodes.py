@@ -119,6 +119,7 @@ def _status(pod: Json, phase: str) -> Json:
             "ready": running,
             "restartCount": 0,
             "state": state,
+            "resources": dig(c, "resources", {}),
         }
         for c in pod["spec"]["containers"]
     ]

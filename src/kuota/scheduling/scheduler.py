@@ -8,6 +8,7 @@ from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.cycle import Cycle
 from kuota.scheduling.entries import Decision, Entry, Grant, Ticket
 from kuota.scheduling.queues import Local, Queue
+from kuota.scheduling.quota import PLANNED
 from kuota.scheduling.reasons import VACATING, Behind, Reason
 
 
@@ -123,8 +124,12 @@ class Scheduler:
             tree.waiting = {queue: None for queue in tree.queues if queue.line}
             tree.awake = dict(tree.waiting)
             books.wake(tree)
-            # Claims were planned under the old rules.
-            again += [entry for queue in tree.queues for entry in queue.tenants if not entry.held]
+            for queue in tree.queues:
+                for entry in (entry for entry in queue.tenants if not entry.held):
+                    assert entry.planned
+                    tree.claims[entry] = queue
+                    if any(queue.free(slot, PLANNED) < 0 for slot in entry.planned.usage):
+                        again.append(entry)  # The quota that it claimed has been cut.
         for entry in again:
             books.dequeue(entry)
             books.enqueue(entry)
