@@ -13,6 +13,7 @@ from functools import cache
 import requests
 import yaml
 
+from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
 from kuota.install.installer import install_crds
 from kuota.sandbox.control_plane import ADMIN, CONTROLLER
@@ -33,6 +34,9 @@ CLUSTER_SCOPED = {
 VERSIONS = {
     **dict.fromkeys(("Pod", "Event", "Namespace", "LimitRange", "PodTemplate", "ConfigMap", "Node"), "v1"),
     "Job": "batch/v1",
+    "PyTorchJob": "kubeflow.org/v1",
+    "RayJob": "ray.io/v1",
+    "TrainJob": "trainer.kubeflow.org/v1alpha1",
     "Lease": "coordination.k8s.io/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "TrainingRuntime": "trainer.kubeflow.org/v1alpha1",
@@ -197,6 +201,38 @@ class Cluster:
             kubeconfig.write_text(direct)
             self.wait(proxy.stop())
             self.revive()
+
+    @contextmanager
+    def dying_after_each_write(self, plurals, check):
+        """Yields a function that revives the controller after each death until a goal is reached.
+
+        `check` is called while it is dead. The function returns how often it has died so far.
+        """
+        deaths = []
+
+        def limp_until(goal):
+            def step():
+                if self.box.processes.running["kuota"].poll() is not None:
+                    deaths.append(check())
+                    self.kill()
+                    with suppress(KuotaError):  # It may be dead again before it is seen to listen.
+                        self.revive()
+                return goal()
+
+            eventually(step, seconds=120)
+            return len(deaths)
+
+        def on_write(request):
+            if any(f"/{plural}" in request.path for plural in plurals) and "kuota" in self.box.processes.running:
+                self.box.processes.running["kuota"].kill()
+
+        with self.behind_proxy() as proxy:
+            proxy.after_write = on_write
+            yield limp_until
+
+    def metrics(self, **options):
+        url = f"https://127.0.0.1:{self.box.ports['metrics']}/metrics"
+        return self.http.get(url, verify=self.webhook_authority(), **options).text
 
     def webhook_authority(self):
         secret = self.call("GET", self.path("Secret", "kueue-system", "kueue-webhook-server-cert", "v1"))

@@ -189,10 +189,8 @@ def test_metrics_need_a_token_and_tell_the_truth(space):
     space.queue(4)
     space.create(job("a", gpus=3), job("b", gpus=3))
     eventually(space.usage, {GPU: "3"})
-    url = f"https://127.0.0.1:{cluster.box.ports['metrics']}/metrics"
-    authority = cluster.webhook_authority()
-    assert cluster.http.get(url, verify=authority, headers={"Authorization": "Bearer wrong"}).status_code == 401
-    lines = [line for line in cluster.http.get(url, verify=authority).text.splitlines() if space.own("main") in line]
+    assert cluster.metrics(headers={"Authorization": "Bearer wrong"}) == "401: Unauthorized"
+    lines = [line for line in cluster.metrics().splitlines() if space.own("main") in line]
     value = lambda name: sum(float(line.split()[-1]) for line in lines if line.startswith(f"kueue_{name}{{"))
     names = (
         "pending_workloads",

@@ -118,3 +118,32 @@ def test_editing_the_runtime_changes_neither_the_pods_nor_the_charge(space):
     space.queue(8)
     eventually(lambda: len(space.pods("subject", "Running")), 2)
     eventually(space.usage, {GPU: "4"})
+
+
+def test_a_trainjob_shrinks_and_grows_back(space):
+    def pods():
+        nodes = [pod["spec"]["containers"][0] for pod in space.pods("subject", "Running")]
+        told = lambda node: {variable["name"]: variable.get("value") for variable in node["env"]}
+        return [(node["resources"]["limits"][GPU], told(node)["PET_NNODES"], told(node)["ACCUM"]) for node in nodes]
+
+    space.queue(16)
+    space.create(runtime(), job("other", gpus=14))
+    eventually(space.running, {"other"})
+    asks = {
+        "kuota.dev/gpus": "16,2",
+        "kuota.dev/resumable": "true",
+        "kuota.dev/grow-after": "1s",
+        "kuota.dev/grad-accum-env": "ACCUM",
+    }
+    manifest = trainjob("subject", 4, 4, annotations=asks)
+    manifest["spec"]["trainer"] |= {"numProcPerNode": 4, "env": [{"name": "ACCUM", "value": "1"}]}
+    space.apply(manifest)
+    eventually(pods, [("2", "1", "8")])
+    eventually(space.usage, {GPU: "16"})
+    generation = space.get("TrainJob", "subject")["metadata"]["generation"]
+    assert space.apply(manifest)["metadata"]["generation"] == generation
+    space.finish("other")
+    eventually(pods, [("4", "4", "1")] * 4)
+    assert space.workload("subject")["status"]["schedulingStats"]["evictions"] == [
+        {"reason": "Growing", "underlyingCause": "", "count": 1}
+    ]

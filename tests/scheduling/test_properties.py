@@ -8,6 +8,7 @@ import pytest
 
 from kuota.api.quantity import units
 from kuota.scheduling.entries import Admit
+from kuota.scheduling.shapes import Shapes
 from tests.builders import GPU, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
@@ -87,7 +88,7 @@ class RandomWorld(World):
         elif roll < 0.6 and len(self.tickets) < 30:
             name = rng.choice(waiting) if waiting and rng.random() < 0.1 else f"j{number}"
             pods = rng.randint(1, 3)
-            self.submit(
+            ticket = self.ticket(
                 name,
                 rng.choice(QUEUES),
                 rng.randrange(4),
@@ -96,6 +97,11 @@ class RandomWorld(World):
                 gpus=rng.randint(1, 3),
                 memory=rng.randint(0, 2),
             )
+            if rng.random() < 0.3:  # It is resized, and may be restarted to grow.
+                shapes = tuple((ticket.shapes.listed[0][0]._replace(replicas=n),) for n in range(pods, 0, -1))
+                self.tickets[name] = ticket._replace(shapes=Shapes(shapes), grow_after=rng.choice([None, 0, 5]))
+            self.scheduler.submit(self.tickets[name])
+            self.settle()
         elif roll < 0.93 and self.tickets:
             self.end(rng.choice(sorted(self.tickets)))
         else:
@@ -162,7 +168,7 @@ class RandomWorld(World):
                 continue
             if any(other != queue and (self.path(other) or [None])[-1] == self.path(queue)[-1] for other in strict):
                 continue
-            (pods,) = ticket.shapes.listed[0]
+            (pods,) = ticket.shapes.listed[-1]
             fewest = ticket.shapes.tail[1] if ticket.shapes.tail else pods.replicas
             for flavor in self.specs[queue]["resourceGroups"][0]["flavors"]:
                 request = {(flavor["name"], resource): each * fewest for resource, each in pods.requests}

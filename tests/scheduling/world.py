@@ -8,7 +8,7 @@ from kuota.api import queues
 from kuota.api.config_file import parse_configuration
 from kuota.api.workload import Workload
 from kuota.scheduling.demand import Meter
-from kuota.scheduling.entries import Admit, Preempt, Ticket
+from kuota.scheduling.entries import Admit, Grow, Preempt, Ticket
 from kuota.scheduling.invariants import check_invariants
 from kuota.scheduling.scheduler import Scheduler
 from tests.builders import kueue, template
@@ -59,10 +59,14 @@ class World:
         self.scheduler.submit(self.tickets[name])
         self.settle()
 
+    def wait_until(self, moment):
+        self.now = moment - 1
+        self.settle()
+
     def settle(self):
         self.now += 1
         for _ in range(10_000):
-            if not self.scheduler.busy:
+            if not self.scheduler.has_work(self.now):
                 if self.slow or not self.stopping:
                     check_invariants(self.scheduler)
                     return
@@ -78,7 +82,9 @@ class World:
         if isinstance(decision, Admit):
             assert name not in self.running and name not in self.stopping
             self.running[name] = decision.grant
-        elif isinstance(decision, Preempt):
+        elif isinstance(decision, Grow):
+            self.stopping[name] = self.running.pop(name)
+        elif isinstance(decision, Preempt) and name not in self.stopping:
             self.stopping[name] = self.running.pop(name)
             self.evictions[name] += 1
             self.causes[name] = decision.cause

@@ -6,7 +6,7 @@ import msgspec
 
 from kuota.api import quantity
 from kuota.api.config import Configuration, Duration, split_address
-from kuota.api.documents import Json, dig, put
+from kuota.api.documents import Json, dig, put, without_nulls
 from kuota.api.errors import InvalidError
 from kuota.api.gates import DISABLE_WAIT_FOR_PODS_READY, gate_problems
 from kuota.api.manifests import read_manifests
@@ -39,7 +39,7 @@ def read_configuration(data: bytes, source: str) -> Configuration:
 
 
 def parse_configuration(document: Json) -> Configuration:
-    document = _without_nulls(document)
+    document = without_nulls(document)
     version, kind = document.pop("apiVersion", None), document.pop("kind", None)
     if version not in _VERSIONS or kind != "Configuration":
         raise InvalidError(f"expected apiVersion {_VERSIONS[0]} and kind Configuration, not {version} {kind}")
@@ -58,11 +58,6 @@ def parse_configuration(document: Json) -> Configuration:
     if config.feature_gates.get(DISABLE_WAIT_FOR_PODS_READY):
         config.wait_for_pods_ready = None
     return config
-
-
-def _without_nulls(section: Json) -> Json:
-    """A key with nothing after it is unset, as when all of its children are commented out."""
-    return {k: _without_nulls(v) if isinstance(v, dict) else v for k, v in section.items() if v is not None}
 
 
 def _upgrade(document: Json) -> None:

@@ -39,6 +39,13 @@ def clone(document: T) -> T:
     return copy
 
 
+def without_nulls(value: Any) -> Any:
+    """A key with nothing after it is unset, as when all of its children are commented out."""
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
 def to_json(value: object) -> Json:
     document: Json = msgspec.json.decode(msgspec.json.encode(value))
     return document

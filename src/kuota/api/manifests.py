@@ -41,20 +41,24 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_manifests(data: bytes, source: str) -> list[Json]:
-    """Every object in a file, with Lists flattened. `source` names the file in errors."""
+def read_yaml(data: bytes, source: str) -> list[Any]:
+    """The documents that are not empty. `source` names the file in errors."""
     if len(data) > MAX_BYTES:
         raise InvalidError(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
     try:
         _check_extent(data)
-        documents = [document for document in yaml.load_all(data, _Loader) if document is not None]
+        return [document for document in yaml.load_all(data, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InvalidError(f"{source}:{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidError(f"{source}: {str(error).splitlines()[0]}") from None
+
+
+def read_manifests(data: bytes, source: str) -> list[Json]:
+    """Every object in a file, with Lists flattened."""
     objects: list[Any] = []
-    for document in documents:
+    for document in read_yaml(data, source):
         is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
         objects += document["items"] if is_list and isinstance(document.get("items"), list) else [document]
     if not all(isinstance(obj, dict) for obj in objects):

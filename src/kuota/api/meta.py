@@ -44,6 +44,10 @@ class Resource(NamedTuple):
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    @property
+    def built_in(self) -> bool:
+        return "." not in self.group
+
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
         if namespace and self.namespaced:

@@ -3,23 +3,22 @@
 import asyncio
 from typing import NamedTuple
 
-from msgspec import json
 from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from kuota.api import quantity
+from kuota.api import resizing
 from kuota.api.errors import KuotaError
-from kuota.api.pods import PodTemplate, pod_requests
+from kuota.api.resizing import requested_pod_sets, total_gpus
 from kuota.api.resources import WORKLOADS
 from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
-from kuota.cli.demo_story import GPU, GPUS, NAMESPACE, QUEUES, SCENES, Manifest
+from kuota.cli.demo_story import GPUS, NAMESPACE, QUEUES, SCENES, Manifest
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
 from kuota.sandbox.sandbox import sandbox
 
-_COLOURS = {"Running": "green", "Waiting": "yellow", "Stopping": "red", "Finished": "dim"}
+_COLOURS = {"Running": "green", "Shrunk": "cyan", "Waiting": "yellow", "Stopping": "red", "Finished": "dim"}
 _SCENE_SECONDS = 60
 _READING_SECONDS = 1.5
 
@@ -34,13 +33,12 @@ class _Row(NamedTuple):
 
 def _row(workload: Workload) -> _Row:
     owner = workload.metadata.owner_references[0]
-    gpus = sum(
-        pods.count * quantity.to_units(GPU, pod_requests(json.decode(pods.template, type=PodTemplate).spec)[GPU])
-        for pods in workload.spec.pod_sets
-    )
+    gpus = total_gpus(workload.spec.pod_sets)
     if workload.finished:
         return _Row(owner.name, owner.kind, gpus, "Finished", "")
     state = "Running" if workload.may_run else "Stopping" if workload.reservation else "Waiting"
+    if state == "Running" and workload.status.true(resizing.CONDITION):
+        return _Row(owner.name, owner.kind, gpus, "Shrunk", f"It asked for {total_gpus(requested_pod_sets(workload))}")
     condition = workload.status.condition(EVICTED if state == "Stopping" else QUOTA_RESERVED)
     return _Row(owner.name, owner.kind, gpus, state, condition.message if condition else "")
 
@@ -49,7 +47,7 @@ def _picture(rows: list[_Row]) -> Group:
     table = Table("Job", "Kind", "GPUs", "State", "Why", box=None, pad_edge=False)
     for row in rows:
         table.add_row(row.job, row.kind, str(row.gpus), Text(row.state, _COLOURS[row.state]), Text(row.why, "dim"))
-    used = sum(row.gpus for row in rows if row.state in ("Running", "Stopping"))
+    used = sum(row.gpus for row in rows if row.state in ("Running", "Shrunk", "Stopping"))
     bar = Text.assemble("\nGPUs ", ("██" * used, "green"), ("░░" * (GPUS - used), "dim"), f" {used} of {GPUS}\n")
     return Group(bar, table)
 

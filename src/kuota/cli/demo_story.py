@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from kuota.api import names, resources
+from kuota.api import names, resizing, resources
 from kuota.api.documents import Json
 from kuota.api.meta import Resource
+from kuota.jobs.kubeflow import PyTorchJob
 from kuota.sandbox.nodes import RUN_FOR, STOP_AFTER
 
 GPU = "nvidia.com/gpu"
@@ -27,15 +28,22 @@ def _pod(gpus: int, seconds: int) -> Json:
     }
 
 
-def _queued(resource: Resource, name: str, spec: Json, labels: Json | None = None) -> Manifest:
+def _queued(resource: Resource, name: str, spec: Json, labels: Json | None = None, **annotations: str) -> Manifest:
     job = resource.new(name, NAMESPACE, spec=spec)
     job["metadata"]["labels"] = {names.QUEUE: "team", **(labels or {})}
+    job["metadata"]["annotations"] = annotations
     return resource, job
 
 
 def _job(name: str, gpus: int, seconds: int, urgent: bool = False) -> Manifest:
     labels = {names.PRIORITY_CLASS: "urgent"} if urgent else {}
     return _queued(resources.JOBS, name, {"template": _pod(gpus, seconds)}, labels)
+
+
+def _shrinkable(name: str, seconds: int) -> Manifest:
+    roles = {role: {"replicas": count, "template": _pod(2, seconds)} for role, count in (("Master", 1), ("Worker", 3))}
+    asks = {resizing.GPUS: "8,4,2", resizing.RESUMABLE: "true", resizing.GROW_AFTER: "3s"}
+    return _queued(PyTorchJob.resource, name, {"pytorchReplicaSpecs": roles}, None, **asks)
 
 
 _QUOTA = {
@@ -68,5 +76,15 @@ SCENES = [
         "Each job that finishes gives its GPUs back, and the next in line starts.",
         [],
         dict.fromkeys(("tune-llama", "tune-granite", "tune-mistral", "urgent-eval"), "Finished"),
+    ),
+    Scene(
+        "A PyTorchJob asks for 8 GPUs while 4 are taken. It accepts 4, so it shrinks and starts now.",
+        [_job("short-eval", 4, 4), _shrinkable("tune-qwen", 60)],
+        {"tune-qwen": "Shrunk"},
+    ),
+    Scene(
+        "It resumes from checkpoints, so when the rest come free it is restarted at its full size.",
+        [],
+        {"tune-qwen": "Running"},
     ),
 ]

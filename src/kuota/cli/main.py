@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from kuota.api.errors import KuotaError
+from kuota.cli.terminal import printable
 
 _config_option = click.option(
     "--config",
@@ -55,10 +55,10 @@ def sandbox(config_file: Path | None) -> None:
 @_cluster_options
 def install(config_file: Path | None, webhook_url: str | None, kubeconfig: str | None, context: str | None) -> None:
     """Create or update kuota's CRDs and webhooks in a cluster."""
-    from kuota.cli import runtime
+    from kuota.cli import files, runtime
     from kuota.install import installer
 
-    config = runtime.load_configuration(config_file)
+    config = files.load_configuration(config_file)
 
     async def apply() -> None:
         async with runtime.connect(kubeconfig, context, config) as client:
@@ -75,11 +75,11 @@ def install(config_file: Path | None, webhook_url: str | None, kubeconfig: str |
 @_cluster_options
 def run(config_file: Path | None, log_level: str, kubeconfig: str | None, context: str | None) -> None:
     """Run the controller in the foreground."""
-    from kuota.cli import logs, runtime
+    from kuota.cli import files, logs, runtime
     from kuota.controller.app import run_controller
 
     logs.configure_logging(log_level)
-    config = runtime.load_configuration(config_file)
+    config = files.load_configuration(config_file)
 
     async def control() -> None:
         async with runtime.connect(kubeconfig, context, config) as client:
@@ -88,9 +88,26 @@ def run(config_file: Path | None, log_level: str, kubeconfig: str | None, contex
     runtime.run(control())
 
 
+@kuota.command()
+@click.argument("queues", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--trace", "trace_file", required=True, type=click.Path(path_type=Path), help="The jobs, as CSV.")
+@click.option("--restart-cost", default="5m", show_default=True, help="Time lost at each restart of a resumable job.")
+@click.option("--resize/--no-resize", default=True, help="Whether jobs may take their gpu_options.")
+@click.option("--jobs-out", type=click.Path(path_type=Path), help="Write one CSV row for each job.")
+@click.option("--html", type=click.Path(path_type=Path), help="Write a report with charts.")
+def simulate(**options: Any) -> None:
+    """Play a trace of jobs against queues, with no cluster.
+
+    Each file or folder in QUEUES that holds ClusterQueues is one set-up, and the set-ups are compared.
+    What the other files hold, such as flavors and LocalQueues, is common to all of them.
+    """
+    from kuota.cli.simulate import simulate
+
+    simulate(**options)
+
+
 def main() -> None:
     try:
         kuota(prog_name="kuota")
     except KuotaError as error:
-        # The message may quote a user's file, and must not drive the terminal.
-        sys.exit("Error: " + re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(error)))
+        sys.exit(f"Error: {printable(str(error))}")

@@ -1,17 +1,13 @@
-"""What the commands share once they really run: the event loop, signals, and reading files."""
+"""What the commands share once they really run: the event loop, signals, and the client."""
 
 import asyncio
 import signal
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any
 
 import uvloop
 
 from kuota.api.config import Configuration
-from kuota.api.config_file import read_configuration
-from kuota.api.errors import KuotaError
-from kuota.api.manifests import MAX_BYTES
 from kuota.kube.client import Client
 from kuota.kube.credentials import load_credentials
 
@@ -27,18 +23,6 @@ def run(main: Coroutine[Any, Any, None]) -> bool:
         return not task.cancelled() and task.result() is None
 
     return uvloop.run(until_signalled())
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise KuotaError(f"cannot read {path}: {error.strerror}") from None
-
-
-def load_configuration(path: Path | None) -> Configuration:
-    return read_configuration(read_file(path), str(path)) if path else Configuration()
 
 
 def connect(kubeconfig: str | None, context: str | None, config: Configuration) -> Client:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from kuota.api.manifests import read_manifests
-from kuota.cli.runtime import load_configuration, read_file
+from kuota.cli.files import load_configuration, read_file
 from kuota.jobs.registry import frameworks_of
 from kuota.sandbox.sandbox import sandbox
 
@@ -18,7 +18,8 @@ async def serve(config_file: Path | None) -> None:
     async with sandbox(settings) as box:
         click.echo(
             "\nThe sandbox is ready. Kubernetes and kuota are real; the GPU nodes, and the\n"
-            "Kubeflow, JobSet and Ray operators, are simulated. In another terminal:\n\n"
+            "autoscaler and the Kubeflow, JobSet and Ray operators, are simulated.\n"
+            "In another terminal:\n\n"
             f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig()))}\n"
             f'  export PATH="$PATH":{shlex.quote(str(box.binaries))}\n'
             "  kubectl get nodes\n\n"

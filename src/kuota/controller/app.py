@@ -20,8 +20,11 @@ from kuota.controller.job_store import JobStore
 from kuota.controller.jobs import JobReconciler
 from kuota.controller.ledger import Ledger
 from kuota.controller.metrics import Metrics
+from kuota.controller.private_runtimes import PrivateRuntimes
+from kuota.controller.provisioning.reconciler import Provisioning
 from kuota.controller.queues import QueueReconciler
 from kuota.controller.scope import Scope
+from kuota.controller.sizing import Sizing
 from kuota.controller.webhooks.jobs import JobHook, judge_running_pod
 from kuota.controller.webhooks.queues import QueueHook
 from kuota.controller.webhooks.review import admission, convert
@@ -57,7 +60,10 @@ class _Controller:
         self._discovery = Discovery(client, self._spawn)
         self._jobs = jobs = JobStore(client, config, frameworks, self._discovery)
         self._scope = Scope(client, config, frameworks, caches, jobs)
-        self._ledger = Ledger(config, caches, jobs)
+        self._sizing = Sizing(caches)
+        self._private_runtimes = PrivateRuntimes(client, self._discovery, jobs)
+        self._provisioning = Provisioning(client, config, caches, self._discovery)
+        self._ledger = Ledger(config, caches, jobs, self._sizing)
         self._metrics = Metrics(config, caches, self._ledger)
         self._default_queues = DefaultQueues(client, config, caches)
 
@@ -86,7 +92,9 @@ class _Controller:
     async def _serve(self) -> None:
         client, config, stack = self._client, self._config, self._stack
         tls = await servers.serving_context(client, config)
-        job_hook = JobHook(client, self._frameworks, self._caches, self._jobs, self._scope, self._default_queues)
+        job_hook = JobHook(
+            client, self._frameworks, self._caches, self._jobs, self._scope, self._default_queues, self._sizing
+        )
         routes = [
             web.post(hooks.CONVERT_PATH, convert),
             web.post(hooks.JOBS_PATH, admission(job_hook.judge)),
@@ -109,7 +117,7 @@ class _Controller:
         self._client.before_write = election.check
 
     def _informers(self) -> list[Informer[Any]]:
-        return [*self._caches.informers, *self._jobs.built_in, *self._discovery.served]
+        return [*self._caches.informers, *self._jobs.built_in, *self._provisioning.informers, *self._discovery.served]
 
     async def _fill_caches(self) -> None:
         if await self._client.get(CRDS, "", f"{WORKLOADS.plural}.{WORKLOADS.group}") is None:
@@ -137,11 +145,15 @@ class _Controller:
         work = WorkQueue(max(_WORKERS, sum(config.controller.group_kind_concurrency.values())))
         self._stack.push_async_callback(work.close)
         events = Events(client, work)
+        self._sizing.on_note = events.on_owners
+        self._stack.push_async_callback(self._sizing.close)
         await ledger.load()
         await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
         WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
         caches.workloads.listeners += [events.announce, self._metrics.on_workload]
         self._default_queues.start(work)
+        self._private_runtimes.start(work)
+        self._provisioning.start(work)
         queues = QueueReconciler(config, caches, ledger, work)
         for loop in (queues.run(), queues.sample_usage(), ledger.run()):
             self._spawn(loop)

@@ -44,6 +44,7 @@ class Discovery:
         self.crds = Informer(client, CRDS, Object)
         self.crds.listeners.append(self._on_crd)
         self.spec_fields: dict[Resource, frozenset[str]] = {}
+        self.listeners: list[Callable[[], None]] = []  # told when a CRD that is followed has changed
         self._wanted: dict[str, tuple[Informer[Any], tuple[str, ...]]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._changed: set[str] = set()
@@ -95,3 +96,5 @@ class Discovery:
             )
             if name not in self._running:
                 self._running[name] = self._spawn(informer.run())
+        for listener in self.listeners:
+            listener()

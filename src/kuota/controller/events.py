@@ -3,11 +3,12 @@
 import time
 from contextlib import suppress
 
-from kuota.api import resources
+from kuota.api import resizing, resources
 from kuota.api.documents import Json
 from kuota.api.meta import Metadata, OwnerReference
 from kuota.api.times import render_time
 from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
+from kuota.controller.status import grew
 from kuota.jobs.base import Job
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -43,6 +44,10 @@ class Events:
         was, now = (workload.status.true(EVICTED) for workload in (old, new))
         if now and (was is None or was.reason != now.reason):
             self._emit(meta.namespace, _itself(meta), f"EvictedDueTo{now.reason}", now.message, False)
+        if (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
+            self.on_owners(new, "Resized", size.message)
+        elif grew(old, new):
+            self.on_owners(new, "Resized", f"Grown back to the requested {resizing.describe(new.spec.pod_sets)}")
         rejected = [{c.name: c for c in w.status.admission_checks if c.state == "Rejected"} for w in (old, new)]
         for name in rejected[1].keys() - rejected[0].keys():
             self._emit(

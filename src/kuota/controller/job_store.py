@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 from msgspec import convert, json, structs
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, merge_patch
 from kuota.api.meta import Metadata, Packed, Resource, object_key
 from kuota.api.resources import PODS
 from kuota.api.workload import Workload
 from kuota.controller.discovery import Discovery
+from kuota.controller.job_probe import JobProbe
 from kuota.jobs.base import Job
+from kuota.jobs.batch import BatchJob
 from kuota.jobs.pods import Pod, PodGroup
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment, StatefulSet
 from kuota.kube.client import Client
 from kuota.kube.informer import METADATA_LIST, Informer, Page
-
-_BUILT_IN_GROUPS = ("", "apps", "batch")
 
 
 class JobRef(NamedTuple):
@@ -36,6 +36,7 @@ class JobRef(NamedTuple):
 class JobStore:
     def __init__(self, client: Client, config: Configuration, frameworks: Frameworks, discovery: Discovery) -> None:
         self._client, self._discovery = client, discovery
+        self._probe = JobProbe(client, config.namespace)
         self.listeners: list[Callable[[JobRef], None]] = []
         self._informers: dict[Resource, Informer[Packed]] = {}
         self._kinds = {(k.resource.group, k.resource.kind): k for k in frameworks.enabled if k is not Deployment}
@@ -46,7 +47,7 @@ class JobStore:
             selector = f"{names.MANAGED}=true" if kind is Pod else "" if everything else names.QUEUE
             informer = self._informers[kind.resource] = Informer(client, kind.resource, Packed, selector)
             informer.listeners.append(self._listener(kind))
-            (self.built_in.append if kind.resource.group in _BUILT_IN_GROUPS else discovery.follow)(informer)
+            (self.built_in.append if kind.resource.built_in else discovery.follow)(informer)
 
     def refs(self, namespace: str = "") -> list[JobRef]:
         """Every job, or every one in a namespace, oldest first."""
@@ -85,6 +86,8 @@ class JobStore:
         job = kind(meta, obj)
         job.now = time.time()
         job.spec_fields = self._discovery.spec_fields.get(kind.resource, frozenset())
+        if kind is BatchJob and resizing.opted_in(meta.annotations):
+            job.mutable_job_resources = await self._probe.mutable_resources()
         if pods is None:
             pods = await self._pods_of(JobRef(kind, meta.namespace, meta.name))
         job.pods += [pod.unpack() for pod in pods]
@@ -115,6 +118,12 @@ class JobStore:
                 if outcome:
                     raise outcome
         return bool(writes)
+
+    async def create_companions(self, job: Job) -> None:
+        for reference, obj in job.companions.items():
+            await self._client.create(reference.resource, job.meta.namespace, obj)
+        if job.companions:
+            await asyncio.sleep(0.25)  # The operator's own webhook is next, and looks for them in its cache.
 
     async def pods_remain(self, namespace: str, job_uid: str) -> bool:
         """Few kinds count terminating pods in their status, and a deleted job has none, so ask."""

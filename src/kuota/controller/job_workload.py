@@ -1,10 +1,11 @@
-"""How a job is described in its Workload, and how an admission is handed back to the job."""
+"""How a job is described in its Workload, and whether the two still match."""
 
 from collections.abc import Iterator
 
+from msgspec import json
 from msgspec.structs import replace
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.checks import MULTIKUEUE_CONTROLLER
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, dig, merge_patch, to_json
@@ -17,9 +18,10 @@ from kuota.controller.tickets import charged_counts
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
-from kuota.jobs.templates import Placement
+from kuota.jobs.private_runtime import AS_WRITTEN
+from kuota.jobs.resizable import ResizableJob
 
-_PASSED_ON = (names.ADMISSION_GATED_BY, names.PROVISIONING_PREFIX)
+_PASSED_ON = (names.ADMISSION_GATED_BY, names.PROVISIONING_PREFIX, *resizing.SETTINGS)
 
 
 def job_problems(job: Job) -> Iterator[str]:
@@ -35,7 +37,18 @@ def job_problems(job: Job) -> Iterator[str]:
     if job.managed_by_path and dig(job.obj, job.managed_by_path) == MULTIKUEUE_CONTROLLER:
         yield unsupported(job.managed_by_path, "MultiKueue")
     yield from annotation_problems("metadata.annotations", meta.annotations)
+    if resizing.opted_in(meta.annotations) and not isinstance(job, ResizableJob):
+        yield f"metadata.annotations[{resizing.GPUS}]: a {job.resource.kind} cannot be resized, even while it waits"
+    yield from resizing.setting_problems(meta.labels | meta.annotations)
     yield from job.problems()
+
+
+def _passed_on(annotations: dict[str, str]) -> dict[str, str]:
+    """Those that admission reads. A sizer may read any, so it gets all but the bulky and the controller's own."""
+    if resizing.SIZER in annotations:
+        skipped = ("kubectl.kubernetes.io/", f"{names.GROUP}/", AS_WRITTEN, *resizing.RECORDS)
+        return {k: v for k, v in annotations.items() if k.startswith(_PASSED_ON) or not k.startswith(skipped)}
+    return {key: value for key, value in annotations.items() if key.startswith(_PASSED_ON)}
 
 
 def _time_limit(meta: Metadata) -> int | None:
@@ -54,7 +67,12 @@ class Describer:
             raise UnqueueableError(problems)
         meta = job.meta
         labels = {key: meta.labels[key] for key in self._copied_labels if key in meta.labels}
-        annotations = {key: value for key, value in meta.annotations.items() if key.startswith(_PASSED_ON)}
+        annotations = _passed_on(meta.annotations)
+        if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations):
+            try:
+                annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
+            except InvalidError as error:
+                raise UnqueueableError(str(error)) from None
         if isinstance(job, PodGroup):
             annotations[names.IS_GROUP_WORKLOAD] = "true"
         else:
@@ -80,52 +98,24 @@ class Describer:
         if have.priority_class_ref != want.spec.priority_class_ref:
             spec.priority_class_ref, spec.priority = want.spec.priority_class_ref, want.spec.priority
         metadata: Json = {}
-        if not workload.reservation:
+        # One that is being resized follows once it shows its request again.
+        if not (workload.reservation or resizing.REQUESTED in workload.metadata.annotations):
             spec.queue_name = want.spec.queue_name
             spec.maximum_execution_time_seconds = (
                 want.spec.maximum_execution_time_seconds or have.maximum_execution_time_seconds
             )
             if _essence(have) != _essence(want.spec):
                 spec.pod_sets = want.spec.pod_sets
-            passed_on = {k: v for k, v in workload.metadata.annotations.items() if k.startswith(_PASSED_ON)}
-            wanted = {k: v for k, v in want.metadata.annotations.items() if k.startswith(_PASSED_ON)}
-            metadata["annotations"] = merge_patch(passed_on, wanted)
+            present = workload.metadata.annotations
+            ours = _passed_on(present) | {
+                k: present[k] for k in (resizing.LEEWAY, names.IS_GROUP_WORKLOAD) if k in present
+            }
+            metadata["annotations"] = merge_patch(ours, want.metadata.annotations)
         if {o.uid for o in want.metadata.owner_references} - {o.uid for o in workload.metadata.owner_references}:
             metadata["ownerReferences"] = want.metadata.owner_references
         changes = {} if spec == have else merge_patch(to_json(have), to_json(spec))
         parts = {"metadata": {key: value for key, value in metadata.items() if value}, "spec": changes}
         return {key: value for key, value in parts.items() if value}
-
-    def placements(self, job: Job, workload: Workload) -> list[Placement]:
-        """Raises InvalidError if flavors and admission checks contradict each other."""
-        admission = workload.status.admission
-        assert admission
-        assigned = {pods.name: pods for pods in admission.pod_set_assignments}
-        queues = {names.LOCAL_QUEUE: workload.spec.queue_name, names.CLUSTER_QUEUE: admission.cluster_queue}
-        labels = {
-            names.POD_OF: job.meta.uid,
-            **{key: name for key, name in queues.items() if names.is_label_value(name)},
-        }
-        placements = []
-        for pod_set, count in zip(workload.spec.pod_sets, workload.admitted_counts(), strict=True):
-            name = pod_set.name
-            placement = Placement(
-                name, count, {**labels, names.POD_SET: name}, {names.WORKLOAD: workload.metadata.name}, {}, []
-            )
-            for flavor_name in sorted({*assigned[name].flavors.values()}):
-                if (flavor := self._caches.flavors.get("", flavor_name)) is None:
-                    raise InvalidError(f"ResourceFlavor {flavor_name} no longer exists")
-                _merge(placement.node_selector, flavor.spec.node_labels)
-                placement.tolerations.extend(map(to_json, flavor.spec.tolerations))
-            for update in (
-                u for check in workload.status.admission_checks for u in check.pod_set_updates if u.name == name
-            ):
-                _merge(placement.labels, update.labels)
-                _merge(placement.annotations, update.annotations)
-                _merge(placement.node_selector, update.node_selector)
-                placement.tolerations.extend(map(to_json, update.tolerations))
-            placements.append(placement)
-        return placements
 
     def _priority(self, job: Job, pod_class: str) -> tuple[PriorityClassRef | None, int]:
         if name := job.meta.labels.get(names.PRIORITY_CLASS):
@@ -162,9 +152,3 @@ def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
 
 def _essence(spec: WorkloadSpec) -> list[tuple[str, int, int | None, Json]]:
     return [(pods.name, pods.count, pods.min_count, pods.unpack()) for pods in spec.pod_sets]
-
-
-def _merge(into: dict[str, str], added: dict[str, str]) -> None:
-    for key, value in added.items():
-        if into.setdefault(key, value) != value:
-            raise InvalidError(f"its flavors and admission checks ask for both {key}={into[key]} and {key}={value}")

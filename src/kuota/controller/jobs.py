@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from kuota.api import names, resources
+from kuota.api import names, resizing, resources
 from kuota.api.config import Configuration
 from kuota.api.documents import to_json
 from kuota.api.errors import InvalidError
@@ -15,10 +15,12 @@ from kuota.controller.events import Events
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.job_workload import Describer, mismatch
 from kuota.controller.ledger import Ledger
+from kuota.controller.placement import placements
 from kuota.controller.scope import Scope
 from kuota.controller.status import BY_EDIT, Draft
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
+from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import ApiError
 from kuota.kube.workqueue import Lane, WorkQueue, persist
 
@@ -87,6 +89,13 @@ class JobReconciler:
             self._ledger.release_stray(ref)
         else:
             job.recorded = workload.spec.pod_sets if workload else ()
+            if (
+                isinstance(job, ResizableJob)
+                and workload
+                and workload.reservation
+                and resizing.LEEWAY in workload.metadata.annotations
+            ):
+                job.requested = resizing.requested_pod_sets(workload)
             await self._steer(ref, job, workload)
         if any(lingering):
             raise _NotYetError
@@ -123,6 +132,7 @@ class JobReconciler:
 
     async def _queue(self, job: Job, workload: Workload | None) -> None:
         """Give a job that is not running a Workload, and keep that in step with it."""
+        await self._revert_size(job)
         if job.meta.deletion_timestamp:
             if workload and not workload.finished:
                 await self._update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job is being deleted"))
@@ -166,9 +176,13 @@ class JobReconciler:
 
     async def _run(self, ref: JobRef, job: Job, workload: Workload, progress: Progress) -> None:
         """The Workload holds quota and is not evicted."""
-        doomed = workload.metadata.uid in self._ledger.preemptions or workload.status.true(DEACTIVATION_TARGET)
+        doomed = workload.metadata.uid in self._ledger.evictions or workload.status.true(DEACTIVATION_TARGET)
         if doomed or not workload.spec.active:
             return  # The eviction is about to be written.
+        if isinstance(job, ResizableJob) and job.skip_while_updating():
+            if workload.may_run:
+                await self._resize(job, workload)
+            return
         try:
             difference = mismatch(job, workload, progress)
         except UnqueueableError as error:
@@ -185,6 +199,20 @@ class JobReconciler:
             if unwatched or (job.gates_pods and any("deletionTimestamp" in pod["metadata"] for pod in job.pods)):
                 raise _NotYetError
 
+    async def _resize(self, job: ResizableJob, workload: Workload) -> None:
+        try:
+            await self._jobs.edit(job, job.update_size)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            problem = f"it cannot be resized: {error}"
+            await self._update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
+        raise _NotYetError  # The size may be in another object, which is not watched.
+
+    async def _revert_size(self, job: Job) -> None:
+        if isinstance(job, ResizableJob):
+            await self._apply(job, job.revert_size)
+
     async def _follow_while_running(self, job: Job, workload: Workload) -> None:
         ref = workload.spec.priority_class_ref
         named = job.meta.labels.get(names.PRIORITY_CLASS)
@@ -195,11 +223,9 @@ class JobReconciler:
     async def _start(self, job: Job, workload: Workload) -> None:
         assert workload.status.admission
         try:
-            placements = self._describer.placements(job, workload)
+            placed = placements(workload, job.meta.uid, self._caches.flavors.items)
             first = not job.running
-            await self._apply(
-                job, lambda: job.start(placements) if job.startable and self._may_start(workload) else None
-            )
+            await self._apply(job, lambda: job.start(placed) if job.startable and self._may_start(workload) else None)
         except InvalidError as error:
             problem = f"it cannot be started: {error}"
             await self._update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
@@ -241,6 +267,7 @@ class JobReconciler:
             await self._await_pods(job)
             try:
                 await self._apply(job, lambda: job.restore(workload.spec.pod_sets))
+                await self._revert_size(job)
             except ApiError as error:
                 if not error.refused:
                     raise

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from kuota.api.checks import AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
@@ -20,8 +21,9 @@ from kuota.api.workload import PODS_READY, QUOTA_RESERVED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.lifecycle import in_queue
-from kuota.controller.tickets import Tickets, grant_of
-from kuota.scheduling.entries import Admit, Decision, Preempt
+from kuota.controller.sizing import Sizing
+from kuota.controller.tickets import Tickets
+from kuota.scheduling.entries import Admit, Decision, Grow, Preempt
 from kuota.scheduling.reasons import Obstacle
 from kuota.scheduling.scheduler import Scheduler
 
@@ -29,14 +31,14 @@ _SLICE_SECONDS = 0.005  # Webhooks and the Lease share the event loop.
 
 
 class Ledger:
-    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore) -> None:
+    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing) -> None:
         self._caches, self._jobs = caches, jobs
         self.scheduler = Scheduler(config)
-        self.tickets = Tickets(config)
+        self.tickets = Tickets(config, sizing)
         # All by UID.
         self.admissions: dict[str, Admit] = {}
         self.attempted: set[str] = set()  # admissions whose write may have landed
-        self.preemptions: dict[str, Preempt] = {}
+        self.evictions: dict[str, Preempt | Grow] = {}
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
         self.on_decision: Callable[[Decision], None] = lambda _: None
@@ -60,6 +62,7 @@ class Ledger:
             informer.subscribe(listener)  # type: ignore[arg-type]
         caches.runtime_classes.listeners.append(self._on_runtime_class)
         caches.workloads.listeners.append(self._on_workload)
+        self.tickets.sizing.on_answer = self.feed_again
         oldest_first = sorted(caches.workloads.items.values(), key=lambda w: (w.metadata.created, w.metadata.version))
         for index, workload in enumerate(oldest_first):
             if caches.workloads.items.get(workload.metadata.key) is workload:
@@ -71,11 +74,14 @@ class Ledger:
         while True:
             self._stirred.clear()
             deadline = time.monotonic() + _SLICE_SECONDS
-            while self.scheduler.busy and time.monotonic() < deadline:
+            while self.scheduler.has_work(time.time()) and time.monotonic() < deadline:
                 for decision in self.scheduler.step(time.time()):
                     self._take(decision)
             self.on_idle()
-            await (asyncio.sleep(0) if self.scheduler.busy else self._stirred.wait())
+            alarm = self.scheduler.next_alarm
+            with suppress(TimeoutError):
+                async with asyncio.timeout(alarm and alarm - time.time()):
+                    await (asyncio.sleep(0) if self.scheduler.busy else self._stirred.wait())
 
     def stir(self) -> None:
         self._stirred.set()
@@ -115,8 +121,7 @@ class Ledger:
             self.attempted.discard(uid)
             reserved = status.condition(QUOTA_RESERVED)
             self.scheduler.hold(
-                self.tickets.holding(workload),
-                grant_of(workload),
+                *self.tickets.running(workload),
                 reserved.since if reserved else 0,
                 leaving=workload.evicted or uid in self.deleted,
                 ready=status.true(PODS_READY) is not None,
@@ -129,25 +134,32 @@ class Ledger:
                 self._drop_decisions(uid)
                 self.scheduler.submit(ticket)
 
+    def feed_again(self, key: str) -> None:
+        """Something else than the Workload has changed. A decision that is being written stands."""
+        workload = self._caches.workloads.items.get(key)
+        if workload and workload.metadata.uid not in self.attempted:
+            self.feed(workload)
+
     def _take(self, decision: Decision) -> None:
         uid = decision.ticket.uid
         if isinstance(decision, Admit):
             self.admissions[uid] = decision
-        elif isinstance(decision, Preempt):
+        elif isinstance(decision, Preempt | Grow):
             if uid in self.admissions and uid not in self.attempted:  # Nobody knows that it was admitted.
                 self.scheduler.submit(self.admissions.pop(uid).ticket)
             else:
-                self.preemptions[uid] = decision
+                self.evictions[uid] = decision
         self.on_decision(decision)
 
     def _remove(self, uid: str) -> None:
         self._drop_decisions(uid)
         self.scheduler.remove(uid)
+        self.tickets.sizing.forget(uid)
         self.stir()
 
     def _drop_decisions(self, uid: str) -> None:
         self.admissions.pop(uid, None)
-        self.preemptions.pop(uid, None)
+        self.evictions.pop(uid, None)
         self.attempted.discard(uid)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -172,19 +184,14 @@ class Ledger:
             self._by_job.pop(job, None)
 
     def _on_catalog(self, old: Object | None, new: Object | None) -> None:
-        if (
-            old
-            and new
-            and (old.metadata.generation, getattr(old, "active", None))
-            == (
-                new.metadata.generation,
-                getattr(new, "active", None),
-            )
-        ):
+        if old and new and _settings(old) == _settings(new):
             return  # Only the status changed, and kuota wrote that itself.
         if obj := new or old:
             self.scheduler.catalog.apply(obj, present=new is not None)
             self.stir()
+            for uid in self.tickets.sizing.asked_about():  # Sizers are told of the queue's flavors.
+                if uid in self.scheduler.entries:
+                    self.feed_again(self.scheduler.entries[uid].ticket.name)
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):
@@ -208,5 +215,10 @@ class Ledger:
     def _measure_again(self, prefix: str) -> None:
         for entry in list(self.scheduler.entries.values()):
             name = entry.ticket.name
-            if not entry.held and name.startswith(prefix) and name in self._caches.workloads.items:
-                self.feed(self._caches.workloads.items[name])
+            if not entry.held and name.startswith(prefix):
+                self.feed_again(name)
+
+
+def _settings(obj: Object) -> object:
+    """What the scheduler and the sizers read of a flavor, queue, cohort or check."""
+    return (obj.metadata.generation, obj.metadata.annotations, isinstance(obj, AdmissionCheck) and obj.active)

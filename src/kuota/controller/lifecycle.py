@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kuota.api import quantity
+from kuota.api import quantity, resizing
 from kuota.api.config import WaitForPodsReady
 from kuota.api.queues import CheckRule
 from kuota.api.times import parse_time, render_duration
@@ -18,8 +18,8 @@ from kuota.api.workload import (
     RequeueState,
     Workload,
 )
-from kuota.controller.status import BY_PREEMPTION, DEACTIVATED, Draft
-from kuota.scheduling.entries import Admit, Preempt
+from kuota.controller.status import BY_PREEMPTION, DEACTIVATED, TO_GROW, Draft
+from kuota.scheduling.entries import Admit, Grow, Preempt
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.shapes import Shape
 
@@ -28,7 +28,7 @@ _BY_TIMEOUT, _BY_CHECK = "PodsReadyTimeout", "AdmissionCheck"
 
 class Situation(NamedTuple):
     admit: Admit | None
-    preempt: Preempt | None
+    eviction: Preempt | Grow | None
     reason: Reason | None
     request: Shape
     check_rules: list[CheckRule]
@@ -104,6 +104,8 @@ def _waiting(draft: Draft, situation: Situation) -> float | None:
     _rejoin(draft, situation)
     if situation.admit:
         draft.reserve(situation.admit.grant)
+        if resizing.REQUESTED in draft.workload.metadata.annotations:
+            draft.note_size()
         return _holding(draft, situation)
     reason, told = situation.reason, status.condition(QUOTA_RESERVED)
     if reason and not (told and told.reason == reason.code and reason.volatile):
@@ -131,7 +133,11 @@ def _rejoin(draft: Draft, situation: Situation) -> None:
 def _holding(draft: Draft, situation: Situation) -> float | None:
     status = draft.status
     admitted = status.true(ADMITTED)
-    if preempt := situation.preempt:
+    if isinstance(situation.eviction, Grow):
+        gpus = sum(amount for (_, name), amount in situation.eviction.grant.usage.items() if resizing.is_gpu(name))
+        draft.evict(TO_GROW, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
+        return None
+    if preempt := situation.eviction:
         # Another tenant's job is known here only by its UID.
         same_tenant = preempt.by.name.startswith(f"{draft.workload.metadata.namespace}/")
         by = preempt.by.name.partition("/")[2] if same_tenant else f"{preempt.by.uid} of {preempt.by_queue}"

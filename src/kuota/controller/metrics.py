@@ -14,11 +14,13 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
+from kuota.api import resizing
 from kuota.api.config import Configuration
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, Workload
 from kuota.controller import queue_report
 from kuota.controller.caches import Caches
 from kuota.controller.ledger import Ledger
+from kuota.controller.status import grew
 from kuota.scheduling.queues import Queue
 
 _WAIT_BUCKETS = (1, *(2.5 * 2**n for n in range(13)))
@@ -60,6 +62,9 @@ class Metrics:
             ("reason", "underlying_cause", *_BY_CLASS),
             registry=registry,
         )
+        self._resizes = Counter(
+            "kuota_resizes", "Admissions at a changed size.", ("direction", *_BY_CLASS), registry=registry
+        )
         self._lag = Gauge(
             "kuota_event_loop_lag_seconds", "How late the last one-second timer fired.", registry=registry
         )
@@ -84,6 +89,10 @@ class Metrics:
                     self._waits[kind].labels(*labels).observe(
                         time.time() - (eviction.since if eviction else new.metadata.created)
                     )
+        if grew(old, new):
+            self._resizes.labels("grown", *labels).inc()
+        elif (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
+            self._resizes.labels(size.reason.lower(), *labels).inc()
         if (eviction := new.status.true(EVICTED)) and not old.evicted:
             reason, _, cause = eviction.reason.partition("DueTo")
             self._evicted.labels(reason, cause, *labels).inc()

@@ -5,7 +5,7 @@ from copy import copy
 
 from msgspec.structs import replace
 
-from kuota.api import quantity
+from kuota.api import quantity, resizing
 from kuota.api.documents import Json, merge_patch, to_json
 from kuota.api.meta import with_condition
 from kuota.api.times import render_time
@@ -30,6 +30,7 @@ from kuota.scheduling.entries import Grant
 
 BY_PREEMPTION = "Preempted"
 BY_EDIT = "JobChanged"
+TO_GROW = "Growing"
 DEACTIVATED = "Deactivated"
 _NOT_READY = "Not every pod is ready"
 
@@ -66,6 +67,14 @@ class Draft:
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")
+
+    def note_size(self) -> None:
+        """Call when a resized Workload gets its quota."""
+        asked, granted = resizing.requested_pod_sets(self.workload), self.workload.spec.pod_sets
+        shrunk = resizing.total_gpus(granted) < resizing.total_gpus(asked)
+        message = f"Resized to {resizing.describe(granted)} from the requested {resizing.describe(asked)}"
+        self.set(resizing.CONDITION, True, "Shrunk" if shrunk else "Reshaped", message)
+        self.status.reclaimable_pods = []  # Those were counted against the requested size.
 
     def require_checks(self, names: list[str]) -> None:
         present = {check.name: check for check in self.status.admission_checks}
@@ -115,11 +124,13 @@ class Draft:
         if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
             self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
         self.status.admission = None
-        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT)
+        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT, TO_GROW)
         self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)
         if self.status.condition(PODS_READY):
             self.set(PODS_READY, False, "WaitForStart", _NOT_READY)
+        if self.status.true(resizing.CONDITION):
+            self.set(resizing.CONDITION, False, "Restored", "It is back at the size that it asked for")
 
     def back_off(self, until: float, counted: bool) -> None:
         state = self.status.requeue_state or RequeueState()
@@ -149,3 +160,9 @@ class Draft:
             requeue_after_seconds=None,
             retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
         )
+
+
+def grew(old: Workload, new: Workload) -> bool:
+    """Whether this change is the admission that follows a restart to grow."""
+    eviction = old.status.true(EVICTED)
+    return bool(eviction and eviction.reason == TO_GROW and new.status.admission and not new.evicted)

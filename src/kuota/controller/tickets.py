@@ -1,13 +1,17 @@
 """Reads a Workload into the scheduler's terms."""
 
-from kuota.api import names, quantity
+from contextlib import suppress
+
+from kuota.api import names, quantity, resizing
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
+from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
-from kuota.api.workload import Workload
+from kuota.api.workload import ADMITTED, EVICTED, PodSet, Workload
 from kuota.controller.lifecycle import queued_at
+from kuota.controller.sizing import Sizing
 from kuota.scheduling.demand import Meter
-from kuota.scheduling.entries import Assignment, Grant, Ticket
+from kuota.scheduling.entries import Admit, Assignment, Grant, Ticket
 from kuota.scheduling.reasons import Obstacle
 from kuota.scheduling.shapes import Shapes
 
@@ -15,7 +19,8 @@ _NO_SHAPES = Shapes(((),))
 
 
 class Tickets:
-    def __init__(self, config: Configuration) -> None:
+    def __init__(self, config: Configuration, sizing: Sizing) -> None:
+        self.sizing = sizing
         self.meter = Meter(config.resources)
         self._pods_ready = config.wait_for_pods_ready
 
@@ -36,12 +41,41 @@ class Tickets:
         try:
             if problems := "; ".join(workload_problems(workload)):
                 raise InvalidError(problems)
-            ticket = ticket._replace(shapes=self.meter.shapes(workload))
+            ticket = self._sized(ticket, workload)
         except InvalidError as error:
             return ticket._replace(obstacle=Obstacle("Misconfigured", str(error)))
         if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
             return ticket._replace(obstacle=Obstacle("AdmissionGated", f"Admission is gated by {gates}"))
         return ticket
+
+    def running(self, workload: Workload) -> tuple[Ticket, Grant]:
+        """A Workload that holds quota. Its shapes matter only if it may grow."""
+        ticket, grant, meta = self.holding(workload), grant_of(workload), workload.metadata
+        if resizing.LEEWAY in meta.annotations and resizing.RESUMABLE in meta.annotations:
+            with suppress(InvalidError):
+                grant = grant._replace(
+                    shape=tuple(self.meter.pods(meta.namespace, pods) for pods in workload.spec.pod_sets)
+                )
+                # One that has not started, or is partly done, gains nothing by a restart.
+                if workload.status.true(ADMITTED) and not workload.status.reclaimable_pods:
+                    ticket = self._sized(ticket, workload)._replace(grow_after=resizing.grow_after(meta.annotations))
+        return ticket, grant
+
+    def pod_sets_for(self, workload: Workload, admit: Admit) -> list[PodSet] | None:
+        """The pod sets of the shape that a resizable Workload was granted."""
+        offers = self.sizing.offers(workload) if resizing.LEEWAY in workload.metadata.annotations else None
+        return offers[admit.ticket.shapes.listed.index(admit.grant.shape)].pod_sets if offers else None
+
+    def _sized(self, ticket: Ticket, workload: Workload) -> Ticket:
+        annotations = workload.metadata.annotations
+        if resizing.LEEWAY not in annotations:
+            return ticket._replace(shapes=self.meter.shapes(workload))
+        if (offers := self.sizing.offers(workload)) is None:
+            return ticket._replace(obstacle=Obstacle("PendingEvaluation", "Its sizer is working out its shapes"))
+        eviction = workload.status.true(EVICTED)
+        patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
+        shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
+        return ticket._replace(shapes=self.meter.shapes(workload, offers), shrink_at=shrink_at)
 
 
 def charged_counts(workload: Workload) -> dict[str, int]:

@@ -2,8 +2,9 @@
 
 import time
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.config import Configuration
+from kuota.api.documents import Json
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, Workload
@@ -12,6 +13,7 @@ from kuota.controller.job_store import JobStore
 from kuota.controller.ledger import Ledger
 from kuota.controller.lifecycle import Situation, advance
 from kuota.controller.status import DEACTIVATED, Draft
+from kuota.jobs.templates import same_sizes
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.entries import Decision, Wait
@@ -69,10 +71,25 @@ class WorkloadReconciler:
         elif meta.key in self._repriced:
             await self._workloads.patch(meta, {"spec": {"priority": self._repriced[meta.key]}})
             del self._repriced[meta.key]
+        elif not (workload.status.admission or workload.finished) and (patch := self._size_patch(workload)):
+            await self._workloads.patch(meta, patch)
         else:
             return False
         self._work.add(self.reconcile, meta.key, Lane.QUOTA)
         return True
+
+    def _size_patch(self, workload: Workload) -> Json:
+        """Before its quota is reserved, a Workload gets the shape that was chosen. Otherwise it shows its request."""
+        admit = self._ledger.admissions.get(workload.metadata.uid)
+        resized = resizing.REQUESTED in workload.metadata.annotations
+        if not (resized or (admit and resizing.LEEWAY in workload.metadata.annotations)):
+            return {}
+        requested = resizing.requested_pod_sets(workload)
+        wanted = (admit and self._ledger.tickets.pod_sets_for(workload, admit)) or requested
+        record = None if same_sizes(wanted, requested) else resizing.record_request(requested)
+        if resized == bool(record) and same_sizes(wanted, workload.spec.pod_sets):
+            return {}
+        return {"metadata": {"annotations": {resizing.REQUESTED: record}}, "spec": {"podSets": wanted}}
 
     async def _advance(self, draft: Draft) -> float | None:
         workload, ledger = draft.workload, self._ledger
@@ -111,9 +128,7 @@ class WorkloadReconciler:
         return None
 
     async def _feed(self, key: str) -> None:
-        workload = self._workloads.items.get(key)
-        if workload and workload.metadata.uid not in self._ledger.admissions:
-            self._ledger.feed(workload)
+        self._ledger.feed_again(key)
 
     def _situation(self, workload: Workload) -> Situation:
         ledger, uid = self._ledger, workload.metadata.uid
@@ -126,7 +141,7 @@ class WorkloadReconciler:
         entry = ledger.scheduler.entries.get(uid)
         return Situation(
             admit,
-            ledger.preemptions.get(uid),
+            ledger.evictions.get(uid),
             ledger.scheduler.reason(uid),
             entry.ticket.shapes.listed[0] if entry else (),
             queue.spec.checks if queue else [],

@@ -55,9 +55,11 @@ class Job(ABC):
         self.obj = obj
         self.now = 0.0
         self.spec_fields: frozenset[str] = frozenset()  # what the cluster's CRD offers under `spec`
+        self.mutable_job_resources = False  # whether the cluster lets those of a suspended batch Job change
         self.related: dict[Reference, Json] = {}  # those of `references` that exist
         self.pods: list[Json] = []  # with `gates_pods`, oldest first
         self.recorded: Sequence[PodSet] = ()  # the pod sets of its Workload
+        self.companions: dict[Reference, Json] = {}  # objects to create before a new job is stored
         self.doomed: list[Json] = []  # pods and related objects to delete
 
     @abstractmethod

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.documents import Json, dig, put
+from kuota.api.resizing import Freedom
 from kuota.api.resources import JOBS
 from kuota.api.workload import MAIN, PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Progress, Role, SuspendableJob
+from kuota.jobs.base import Progress, Role
+from kuota.jobs.resizable import ResizableJob, Resize
 from kuota.jobs.templates import Placement
 
 # The API server puts these on the template. They stay on the Job, and out of its Workload.
@@ -26,7 +28,7 @@ def count_indexes(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(SuspendableJob):
+class BatchJob(ResizableJob):
     resource = JOBS
     framework = "batch/job"
     managed_by_path = "spec.managedBy"
@@ -81,6 +83,29 @@ class BatchJob(SuspendableJob):
         # A partly admitted Job runs at the size that it was given, whatever its manifest says.
         if before.running and before._min_parallelism:
             self._scale(before.obj["spec"]["parallelism"])
+
+    def freedom(self) -> dict[str, Freedom]:
+        return {MAIN: Freedom(fewest=1, resources=self.mutable_job_resources)}
+
+    def frozen_env(self, role: Role) -> bool:
+        return True
+
+    def update_size(self) -> None:
+        if not (self.awaits_resize() and self._thaw()):
+            super().update_size()
+
+    def revert_size(self) -> None:
+        if not (resizing.RESIZED in self.meta.annotations and self._thaw()):
+            super().revert_size()
+
+    def resize(self, resizes: dict[str, Resize]) -> None:
+        spec, (_, before, after) = self.obj["spec"], resizes[MAIN]
+        # The ranks of an Indexed Job must all meet. Run in waves, they would wait for each other for ever.
+        gang = spec.get("completionMode") == "Indexed" and spec["completions"] == spec["parallelism"]
+        if after.replicas != before.replicas:
+            spec["parallelism"] = after.replicas
+            if gang and self.meta.annotations.get(names.COMPLETIONS_FOLLOW, "").lower() != "false":
+                spec["completions"] = after.replicas
 
     def problems(self) -> Iterator[str]:
         spec = self.obj["spec"]

@@ -26,7 +26,8 @@ _ROLE_FIELDS = (
     "runtimeClassName",
     "priority",
     "overhead",
-    "resources",
+    "topologySpreadConstraints",
+    "resourceClaims",
 )
 MAX_GROUP_SIZE = 100_000
 
@@ -48,11 +49,16 @@ def role_of(pod: Json) -> str:
 
 
 def _role_hash(spec: Json) -> str:
-    containers = [
-        [dig(c, "resources.requests") for c in dig(spec, key, [])] for key in ("initContainers", "containers")
-    ]
-    shape = [containers, *map(spec.get, _ROLE_FIELDS)]
-    return hashlib.sha256(json.encode(shape, order="sorted")).hexdigest()[:8]
+    """The name that Kueue gives the pod set, which is a digest of these fields as the API server spells them."""
+    shape = {key: spec.get(key) for key in _ROLE_FIELDS}
+    for key in ("containers", "initContainers"):
+        containers = dig(spec, key, [])
+        shape[key] = [
+            {"ports": c.get("ports"), "resources": {"requests": dig(c, "resources.requests")}} for c in containers
+        ] or None
+    if "resources" in spec:
+        shape["resources"] = dig(spec, "resources.requests")
+    return hashlib.sha256(json.encode({"spec": dict(sorted(shape.items()))})).hexdigest()[:8]
 
 
 def as_pod_set(name: str, count: int, pod: Json) -> PodSet:

@@ -1,15 +1,20 @@
 """KubeRay's RayCluster and RayJob, with the pods and containers that KubeRay adds."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import ClassVar
 
 from kuota.api import quantity
 from kuota.api.documents import Json, clone, dig, put, reach
 from kuota.api.meta import Resource
+from kuota.api.resizing import Freedom
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Outcome, Progress, Role, SuspendableJob
+from kuota.jobs.base import Outcome, Progress, Role
+from kuota.jobs.resizable import ResizableJob, Resize
 from kuota.jobs.templates import Placement
 
 HEAD = "head"
@@ -28,7 +33,7 @@ def group_replicas(group: Json) -> int:
     return min(replicas, int(dig(group, "maxReplicas", replicas)))
 
 
-class RayKind(SuspendableJob):
+class RayKind(ResizableJob):
     managed_by_path = "spec.managedBy"
     cluster_path: ClassVar[str]
 
@@ -62,6 +67,29 @@ class RayKind(SuspendableJob):
 
     def added_to_head(self) -> list[Json]:
         return []
+
+    def freedom(self) -> dict[str, Freedom]:
+        hosts = {
+            g["groupName"].lower(): max(1, dig(g, "numOfHosts", 1)) for g in dig(self.cluster, "workerGroupSpecs", [])
+        }
+        return {name: Freedom(fewest=step, step=step, resources=True) for name, step in hosts.items()}
+
+    def resize(self, resizes: dict[str, Resize]) -> None:
+        for group in dig(self.cluster, "workerGroupSpecs", []):
+            _, before, after = resize = resizes[group["groupName"].lower()]
+            if after.replicas != before.replicas:
+                group["replicas"] = replicas = after.replicas // max(1, dig(group, "numOfHosts", 1))
+                for key, bound in (("minReplicas", min), ("maxReplicas", max)):
+                    if key in group:
+                        group[key] = bound(group[key], replicas)
+            # What is written here outranks what KubeRay would work out from the container.
+            gpus = Fraction(after.gpus, before.gpus) if before.gpus else Fraction(1)
+            ratios = {"gpu": gpus, "cpu": resize.ratio("cpu"), "memory": resize.ratio("memory")}
+            for told in (dig(group, "rayStartParams", {}), dig(group, "resources", {})):
+                for key, amount in told.items():
+                    resource = key.lower().removeprefix("num-").removesuffix("s").removeprefix("nvidia.com/")
+                    if ratios.get(resource, 1) != 1 and re.fullmatch(quantity.PATTERN, str(amount)):
+                        told[key] = str(math.ceil(quantity.parse(amount) * ratios[resource]))
 
     def problems(self) -> Iterator[str]:
         if self.cluster.get("enableInTreeAutoscaling"):
@@ -97,6 +125,11 @@ class RayJob(RayKind):
     def roles(self) -> list[Role]:
         submitter = Role(_SUBMITTER, 1, dig(self.obj, self._SUBMITTER_PATH) or self._default_submitter())
         return [*super().roles(), *([submitter] if self._mode == "K8sJobMode" else [])]
+
+    def command_lines(self) -> Iterator[str]:
+        yield from super().command_lines()
+        yield dig(self.obj, "spec.entrypoint", "")
+        yield from dig(self.obj, "spec.runtimeEnvYAML", "").splitlines()
 
     def added_to_head(self) -> list[Json]:
         return self._default_submitter()["spec"]["containers"] if self._mode == "SidecarMode" else []

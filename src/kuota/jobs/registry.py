@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
-from kuota.jobs import batch, jobset, kubeflow, pods, ray, serving, trainjob
+from kuota.jobs import batch, jobset, kubeflow, pods, private_runtime, ray, serving
 from kuota.jobs.base import Job
 
 BUILT_IN: tuple[type[Job], ...] = (
@@ -19,7 +19,7 @@ BUILT_IN: tuple[type[Job], ...] = (
     kubeflow.JAXJob,
     kubeflow.MPIJob,
     jobset.JobSet,
-    trainjob.TrainJob,
+    private_runtime.TrainJob,
     ray.RayCluster,
     ray.RayJob,
     pods.Pod,

@@ -1,11 +1,13 @@
 """What starting a job adds to its pod templates, and how that is taken out again."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from kuota.api.documents import Json, dig, put, reach
+from kuota.api import quantity
+from kuota.api.documents import Json, dig, put, reach, without_nulls
 from kuota.api.errors import InvalidError
 from kuota.api.pods import PodSize, pod_requests
 from kuota.api.workload import PodSet
@@ -63,14 +65,8 @@ def _tolerate(template: Json, tolerations: list[Json]) -> None:
 def pod_set(name: str, count: int, template: Json, min_count: int | None = None) -> PodSet:
     encoded = msgspec.json.encode(template, order="sorted")
     if b"null" in encoded:  # A merge patch would drop them, and the Workload would never match.
-        encoded = msgspec.json.encode(_without_nulls(template), order="sorted")
+        encoded = msgspec.json.encode(without_nulls(template), order="sorted")
     return PodSet(msgspec.Raw(encoded), name.lower(), count, min_count)
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 class _Sized(msgspec.Struct):
@@ -85,3 +81,23 @@ def same_size(left: PodSet, right: PodSet) -> bool:
     return one == other or (
         one.runtime_class_name == other.runtime_class_name and pod_requests(one) == pod_requests(other)
     )
+
+
+def same_sizes(left: Sequence[PodSet], right: Sequence[PodSet]) -> bool:
+    return len(left) == len(right) and all(
+        (one.name, one.count) == (other.name, other.count) and same_size(one, other)
+        for one, other in zip(left, right, strict=True)
+    )
+
+
+def respell_fractions(value: Any) -> None:
+    """Write `cpu: 0.5` as "500m" throughout. A CRD refuses the number, but Kueue's users never learn
+    that, since its webhook respells it first.
+    """
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        if key in ("requests", "limits") and isinstance(inner, dict):
+            for name, amount in inner.items():
+                if isinstance(amount, float):
+                    inner[name] = quantity.render_millis(math.ceil(quantity.parse(amount) * 1000))
+        else:
+            respell_fractions(inner)

@@ -40,7 +40,9 @@ def merge_resources(container: Json, resources: Json) -> None:
             reach(container, f"resources.{kind}").update(resources[kind])
 
 
-class TrainJob(SuspendableJob):
+class FixedTrainJob(SuspendableJob):
+    """All of a TrainJob but its resizing, which private_runtime adds."""
+
     resource = Resource(_GROUP, "v1alpha1", "TrainJob", "trainjobs")
     framework = f"{_GROUP}/trainjob"
     managed_by_path = "spec.managedBy"
@@ -95,15 +97,18 @@ class TrainJob(SuspendableJob):
 
     def replicated_jobs(self) -> list[Json]:
         """Those of the JobSet that Trainer builds, without what kuota adds at the start."""
-        runtime = self.runtime_spec()
-        jobs: list[Json] = clone(dig(runtime, "template.spec.replicatedJobs", []))
-        for job in jobs:
-            for patch in self._patches.others(job["name"]):
-                _overlay(reach(job, _POD), patch)
-            self._apply_trainer(job, dig(runtime, "mlPolicy", {}))
+        jobs = self.jobs_from(self.runtime_spec())
         # Sizes are frozen once the JobSet exists, whatever the runtime or the job say afterwards.
         built = {job["name"]: job for job in dig(self.owned(self.jobset_reference), "spec.replicatedJobs", [])}
         return [_sized_like(job, built[job["name"]]) if job["name"] in built else job for job in jobs]
+
+    def jobs_from(self, runtime_spec: Json) -> list[Json]:
+        jobs: list[Json] = clone(dig(runtime_spec, "template.spec.replicatedJobs", []))
+        for job in jobs:
+            for patch in self._patches.others(job["name"]):
+                _overlay(reach(job, _POD), patch)
+            self._apply_trainer(job, dig(runtime_spec, "mlPolicy", {}))
+        return jobs
 
     def runtime_spec(self) -> Json:
         """From Trainer 2.3 on, the copy that Trainer took when it first saw the job."""
@@ -143,7 +148,12 @@ class TrainJob(SuspendableJob):
                 count = max(trainer["numNodes"] - 1, 1) if launcher_trains else trainer["numNodes"]
         reach(job, "template.spec").update(parallelism=count, completions=count)
         if is_trainer(job) or (launcher_trains and job["name"] == _NODE):
-            merge_resources(node_container(job), dig(trainer, "resourcesPerNode", {}))
+            container = node_container(job)
+            merge_resources(container, dig(trainer, "resourcesPerNode", {}))
+            variables = {
+                variable["name"]: variable for variable in (*dig(container, "env", []), *dig(trainer, "env", []))
+            }
+            put(container, "env", list(variables.values()) or None)
 
 
 def _overlay(template: Json, patch: Json) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
@@ -39,6 +39,18 @@ class _Event(Struct):
 
 
 _EVENTS = json.Decoder(_Event)
+
+
+async def pages(
+    client: Client, resource: Resource, params: dict[str, str] | None = None, accept: str = JSON
+) -> AsyncIterator[Page]:
+    """A consistent list, in pages, so that neither memory nor the event loop is taken all at once."""
+    token = ""
+    while True:
+        query = {**(params or {}), "limit": _PAGE, "continue": token}
+        yield (page := json.decode(await client.request("GET", resource.path(), None, query, JSON, accept), type=Page))
+        if not (token := page.metadata.next_page):
+            return
 
 
 class Informer(Generic[T]):
@@ -117,18 +129,12 @@ class Informer(Generic[T]):
                 await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 3) * random.uniform(0.5, 1))
 
     async def relist(self) -> None:
-        seen, token = set(), ""
-        while True:
-            params = {**self._params, "limit": _PAGE, "continue": token}
-            data = await self._client.request("GET", self.resource.path(), params=params, accept=self._list_as)
-            page = json.decode(data, type=Page)
-            for raw in page.items or ():
-                if obj := self._read(raw):
-                    seen.add(obj.metadata.key)
-                    self._store(obj)
-            if not (token := page.metadata.next_page):
-                break
-        version = int(page.metadata.resource_version)
+        seen = set()
+        async for page in pages(self._client, self.resource, self._params, self._list_as):
+            version = int(page.metadata.resource_version)
+            for obj in filter(None, map(self._read, page.items or ())):
+                seen.add(obj.metadata.key)
+                self._store(obj)
         for key in self.items.keys() - seen:
             if self.items[key].metadata.version <= version:
                 self._notify(self.items.pop(key), None)

@@ -35,7 +35,12 @@ async def add_node(client: Client, name: str, labels: dict[str, str], capacity: 
 async def add_gpu_nodes(client: Client) -> None:
     for pool, product in _POOLS.items():
         for number in (1, 2):
-            labels = {"node-type": pool, "instance-type": pool, "nvidia.com/gpu.product": product}
+            labels = {
+                "node-type": pool,
+                "instance-type": pool,
+                "nvidia.com/gpu.product": product,
+                "nvidia.com/gpu.present": "true",
+            }
             await add_node(client, f"simulated-{pool}-{number}", labels, GPU_NODE)
 
 

@@ -12,16 +12,17 @@ from msgspec import json
 from kuota.api.config_file import parse_configuration
 from kuota.api.documents import Json
 from kuota.api.meta import Packed
-from kuota.api.resources import PODS
+from kuota.api.resources import PODS, PROVISIONING_REQUESTS
 from kuota.install.installer import install, install_crds
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
+from kuota.sandbox.autoscaler import start_autoscaler
 from kuota.sandbox.binaries import find_binaries
 from kuota.sandbox.control_plane import CONTROLLER, ControlPlane
 from kuota.sandbox.nodes import Kubelet, add_gpu_nodes
 from kuota.sandbox.processes import Processes, free_port
-from kuota.sandbox.simulated_operator import Operator, job_crds
+from kuota.sandbox.simulated_operator import Operator, job_crds, stand_in_crd
 
 _CONFIGURATION = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
 
@@ -81,10 +82,10 @@ async def bare_sandbox() -> AsyncIterator[Sandbox]:
 async def sandbox(
     settings: Json | None = None, crds: list[Json] | None = None, operator: bool = True
 ) -> AsyncIterator[Sandbox]:
-    """A cluster with kuota running. `crds` take the place of the stand-ins for the job kinds."""
+    """A cluster with kuota running. `crds` take the place of the stand-ins."""
     async with AsyncExitStack() as stack:
         box = await stack.enter_async_context(bare_sandbox())
-        await install_crds(box.client, job_crds() if crds is None else crds)
+        await install_crds(box.client, [*job_crds(), stand_in_crd(PROVISIONING_REQUESTS)] if crds is None else crds)
         await box.install_kuota(settings or {})
         await box.start_kuota()
         box.plane.start_controllers()
@@ -95,6 +96,7 @@ async def sandbox(
         informers: list[Informer[Any]] = [pods]
         Kubelet(box.client, pods, work)
         if operator:
+            informers.append(await start_autoscaler(box.client, work))
             informers += Operator(box.client, pods, work).informers.values()
         for informer in informers:
             stack.callback(asyncio.create_task(informer.run()).cancel)

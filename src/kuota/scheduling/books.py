@@ -51,15 +51,24 @@ class Books:
         self.plan(entry, grant)
         queue.tree.claims[entry] = queue
 
+    def await_claim(self, entry: Entry) -> None:
+        """An entry that has stopped in order to grow now waits for the grant that was set aside."""
+        assert entry.planned
+        queue = self.catalog.queue(entry.planned.queue)
+        queue.tree.claims[entry] = queue
+        self._count_waiting(entry, self.local_of(entry), True)
+        self.wake(queue.tree)
+
     def plan(self, entry: Entry, grant: Grant | None) -> None:
         """Change what the entry is charged in PLANNED."""
-        old, entry.planned = entry.planned, grant
+        old, entry.planned, entry.growing = entry.planned, grant, False
         if old:
             queue = self.catalog.queue(old.queue)
             queue.charge(old.usage, PLANNED, -1)
             del queue.tenants[entry]
             queue.tree.claims.pop(entry, None)
-            if not entry.held and _shrinks(old, grant):  # A holder frees quota only once it has stopped.
+            queue.growers.pop(entry, None)
+            if old is not entry.held and _shrinks(old, grant):  # A holder frees quota only once it has stopped.
                 self.wake(queue.tree)
         if grant:
             queue = self.catalog.queue(grant.queue)
@@ -85,7 +94,7 @@ class Books:
 
     def wake(self, tree: Tree) -> None:
         """Have every line in the tree tried again."""
-        tree.released = True
+        tree.released = tree.may_grow = True
         self.due[tree] = None
 
     def refuse(self, queue: Queue, batch: Batch, reason: Reason) -> bool:
@@ -110,6 +119,7 @@ class Books:
             self._stir(queue)
             if not queue.line:
                 queue.tree.waiting.pop(queue, None)
+                queue.tree.may_grow = True
 
     def _stir(self, queue: Queue) -> None:
         queue.tree.awake[queue] = None

@@ -6,7 +6,8 @@ from itertools import count
 from kuota.api.config import Configuration
 from kuota.scheduling import fair_share, reclaim
 from kuota.scheduling.books import Books
-from kuota.scheduling.entries import Admit, Entry, Grant, Preempt
+from kuota.scheduling.entries import Admit, Entry, Grant, Grow, Preempt
+from kuota.scheduling.growth import larger_grant
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
@@ -48,6 +49,9 @@ class Cycle:
             tree.awake |= tree.next_up
             tree.next_up.clear()
             self._books.due[tree] = None
+        elif tree.may_grow:
+            tree.may_grow = False
+            self._grow(tree)
 
     def note_readiness(self, entry: Entry, ready: bool) -> None:
         if self._one_at_a_time and not ready:
@@ -57,8 +61,8 @@ class Cycle:
             for queue in self._books.catalog.queues.values() if not self.unready else ():
                 self._books.wake(queue.tree)
 
-    def planner(self, entry: Entry, queue: Queue, preempting: bool = True) -> Planner:
-        return Planner(entry, queue, self._search if preempting else None, self._fair, self._lenient)
+    def planner(self, entry: Entry, queue: Queue, preempting: bool = True, borrowing: bool = True) -> Planner:
+        return Planner(entry, queue, self._search if preempting else None, self._fair, self._lenient, borrowing)
 
     def _start_preemptors(self, tree: Tree) -> None:
         for entry, queue in list(tree.claims.items()):
@@ -70,11 +74,20 @@ class Cycle:
             # stop, another flavor may come free; but it does not shrink for that.
             room = queue.fits(grant.usage, HELD)
             queue.charge(grant.usage, PLANNED, -1)
-            planner = self.planner(entry, queue)
-            fresh = planner.plan() if room else planner.plan_shape(grant.shape)
+            planner = self.planner(entry, queue, borrowing=not entry.growing)
+            fresh = planner.plan() if room and not entry.growing else planner.plan_shape(grant.shape)
             queue.charge(grant.usage, PLANNED)
             if room or fresh.fit is Fit.NOW:
                 self._admit(entry, queue, fresh.grant if fresh.fit is Fit.NOW else grant)
+
+    def _grow(self, tree: Tree) -> None:
+        tree.growing = {queue: None for queue in tree.growing if queue.growers}
+        growers = [(entry, queue) for queue in tree.growing for entry in queue.growers]
+        for entry, queue in sorted(growers, key=lambda pair: pair[0].order):
+            if grant := larger_grant(entry, queue, self.planner(entry, queue, preempting=False, borrowing=False)):
+                self._books.plan(entry, grant)
+                entry.growing = True
+                self._books.decisions.append(Grow(entry.ticket, grant))
 
     def _plan_heads(self, tree: Tree) -> tuple[list[Head], bool]:
         """The heads whose turn can affect others, and whether any of the rest was parked."""

@@ -9,6 +9,7 @@ from kuota.api import quantity
 from kuota.api.config import ResourceRules
 from kuota.api.errors import InvalidError
 from kuota.api.pods import Amounts, Limit, PodSpec, PodTemplate, ResourceList, pod_requests
+from kuota.api.resizing import requested_pod_sets
 from kuota.api.workload import PodSet, Workload
 from kuota.scheduling.shapes import NodeRules, Pods, Shapes
 
@@ -35,16 +36,25 @@ class Meter:
         self._overheads = dict(by_runtime_class)
         self._measured.clear()
 
-    def shapes(self, workload: Workload) -> Shapes:
-        """Raises InvalidError if Kubernetes would refuse the pods."""
+    def shapes(self, workload: Workload, offers: Sequence[tuple[list[PodSet], frozenset[str] | None]] = ()) -> Shapes:
+        """`offers` are a sizer's: pod sets, and the flavors that they suit.
+
+        Raises InvalidError if Kubernetes would refuse the pods.
+        """
+        requested = requested_pod_sets(workload)
         done = {pods.name: pods.count for pods in workload.status.reclaimable_pods}
-        shape, tail = [], None
-        for index, pod_set in enumerate(workload.spec.pod_sets):
-            replicas = max(0, pod_set.count - done.get(pod_set.name, 0))
-            shape.append(self.pods(workload.metadata.namespace, pod_set)._replace(replicas=replicas))
-            if pod_set.min_count is not None and pod_set.min_count < replicas:
-                tail = (index, pod_set.min_count)
-        return Shapes((tuple(shape),), tail)
+        left = {pods.name: max(0, pods.count - done[pods.name]) for pods in requested if pods.name in done}
+        listed = tuple(
+            tuple(
+                self.pods(workload.metadata.namespace, pods)._replace(
+                    replicas=min(pods.count, left.get(pods.name, pods.count)), flavors=flavors
+                )
+                for pods in pod_sets
+            )
+            for pod_sets, flavors in offers or [(requested, None)]
+        )
+        tails = ((i, pods.min_count) for i, pods in enumerate(requested) if pods.min_count is not None)
+        return Shapes(listed, next((tail for tail in tails if tail[1] < listed[-1][tail[0]].replicas), None))
 
     def pods(self, namespace: str, pod_set: PodSet) -> Pods:
         try:

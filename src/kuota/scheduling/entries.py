@@ -18,6 +18,8 @@ class Ticket(NamedTuple):
     queued_at: float
     shapes: Shapes
     obstacle: Obstacle | None = None
+    shrink_at: float = 0  # until then it accepts only its first shape
+    grow_after: float | None = None  # the least run time before a restart at a better shape; None for never
 
 
 class Assignment(NamedTuple):
@@ -35,7 +37,7 @@ class Grant(NamedTuple):
     queue: str
     assignments: tuple[Assignment, ...]
     usage: Usage
-    shape: Shape = ()  # unknown for a grant that was read back from a Workload
+    shape: Shape = ()  # left out where it does not matter: for a Workload that will never grow
 
     @classmethod
     def of(cls, queue: str, assignments: list[Assignment], shape: Shape = ()) -> "Grant":
@@ -58,11 +60,18 @@ class Entry:
     held: Grant | None = None
     since: tuple[float, int] = (0, 0)  # when it got its quota, and a tie-breaker
     obstacle: Obstacle | None = None
+    holding_out: bool = False  # for its first shape
+    growing: bool = False  # `planned` is the larger grant that it is being restarted for
     told: Reason | None = None  # the last reason that a Wait carried
 
     @property
     def order(self) -> tuple[int, float, int]:
         return (-self.ticket.priority, self.ticket.queued_at, self.arrival)
+
+    @property
+    def shapes(self) -> Shapes:
+        """Those that it accepts now."""
+        return Shapes(self.ticket.shapes.listed[:1]) if self.holding_out else self.ticket.shapes
 
 
 class Admit(NamedTuple):
@@ -81,6 +90,13 @@ class Preempt(NamedTuple):
     by_queue: str
 
 
+class Grow(NamedTuple):
+    """Stop the job. A larger grant is set aside, and it gets that as soon as it is submitted again."""
+
+    ticket: Ticket
+    grant: Grant
+
+
 class Wait(NamedTuple):
     """The Workload waits, for another kind of reason than before."""
 
@@ -88,4 +104,4 @@ class Wait(NamedTuple):
     reason: Reason
 
 
-Decision = Admit | Preempt | Wait
+Decision = Admit | Preempt | Grow | Wait

@@ -95,7 +95,7 @@ class Line:
 
 
 def _likeness(entry: Entry, lane: str) -> Hashable:
-    return (lane, entry.ticket.priority, entry.ticket.shapes)
+    return (lane, entry.ticket.priority, entry.shapes)
 
 
 def _discard(batches: list[Batch], batch: Batch) -> bool:

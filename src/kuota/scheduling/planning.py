@@ -40,8 +40,11 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, entry: Entry, queue: Queue, search: Search | None, fair: bool, lenient: bool) -> None:
+    def __init__(
+        self, entry: Entry, queue: Queue, search: Search | None, fair: bool, lenient: bool, borrowing: bool
+    ) -> None:
         """Without `search`, nobody is preempted. `lenient` ignores resources that the queue lacks."""
+        self._borrowing = borrowing
         self._entry, self._queue, self._search, self._lenient = entry, queue, search, lenient
         policy = queue.spec.preemption
         self._preempts_to_borrow = policy.borrow_within_cohort.policy != "Never" or (
@@ -50,7 +53,7 @@ class Planner:
 
     def plan(self) -> Plan:
         """The best shape that can be had, with all the borrowing and preemption that the queue allows."""
-        shapes = self._entry.ticket.shapes
+        shapes = self._entry.shapes
         full = self.plan_shape(shapes.listed[0])
         if full.fit > Fit.BLOCKED:
             return full
@@ -129,7 +132,10 @@ class Planner:
             return None, [], [Unsuitable(f"needs {name}, which the queue does not cover") for name in amounts]
         lacks: list[Lack] = []
         best: tuple[_Option, Flavor, list[_Option]] | None = None
-        for flavor in self._queue.flavors[group]:
+        flavors = self._queue.flavors[group]
+        if pods.flavors is not None:
+            flavors = [flavor for flavor in flavors if flavor.name in pods.flavors] or flavors
+        for flavor in flavors:
             if flavor.name in avoid:
                 continue
             if objection := flavor.objection(pods.rules):
@@ -164,6 +170,8 @@ class Planner:
 
     def _assess(self, slot: Slot, amount: int, lacks: list[Lack]) -> _Option:
         queue = self._queue
+        if not (self._borrowing or queue.owns(slot, amount)):
+            return _Option(Fit.NEVER)
         lender = queue.lender(slot, amount)
         planned = max(0, queue.free(slot, PLANNED))
         free = min(planned, max(0, queue.free(slot, HELD)))

@@ -50,6 +50,7 @@ class Queue(Node):
         self.line = Line()
         self.holders: dict[Entry, None] = {}  # charged in HELD
         self.tenants: dict[Entry, None] = {}  # charged in PLANNED
+        self.growers: dict[Entry, None] = {}  # shrunk holders that have run long enough to be restarted
         self.tree = Tree(self, [self])
 
     @property
@@ -74,6 +75,8 @@ class Tree:
     awake: dict[Queue, None] = field(default_factory=dict)  # those whose line may have a head to try
     next_up: dict[Queue, None] = field(default_factory=dict)  # those to wake when these are done
     expectant: dict[Queue, None] = field(default_factory=dict)  # those waiting for the next release
+    growing: dict[Queue, None] = field(default_factory=dict)  # those with growers
+    may_grow: bool = False  # whether those are worth another look
     claims: dict[Entry, Queue] = field(default_factory=dict)  # preemptors whose victims are stopping
     released: bool = False  # whether quota came free since the last cycle
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.

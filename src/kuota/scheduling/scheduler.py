@@ -1,12 +1,14 @@
 """The one owner of all quota state. Tell it what happened, then `step` it while it is `busy`."""
 
+from heapq import heappop, heappush
 from itertools import count
 
 from kuota.api.config import Configuration
 from kuota.scheduling.books import Books
 from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.cycle import Cycle
-from kuota.scheduling.entries import Decision, Entry, Grant, Ticket
+from kuota.scheduling.entries import Admit, Decision, Entry, Grant, Ticket
+from kuota.scheduling.growth import better_shapes
 from kuota.scheduling.queues import Local, Queue
 from kuota.scheduling.quota import PLANNED
 from kuota.scheduling.reasons import VACATING, Behind, Reason
@@ -19,20 +21,38 @@ class Scheduler:
         self._books = Books(self.catalog)
         self._cycle = Cycle(self._books, config)
         self._arrivals = count()
+        self._alarms: list[tuple[float, str]] = []  # a heap
+        self._alarm_set: set[tuple[float, str]] = set()
 
     @property
     def busy(self) -> bool:
         return bool(self._books.due or self._books.decisions) or self.catalog.stale
 
+    @property
+    def next_alarm(self) -> float | None:
+        """When `step` will have something to do even if nothing happens."""
+        return self._alarms[0][0] if self._alarms else None
+
+    def has_work(self, now: float) -> bool:
+        return self.busy or bool(self._alarms and self._alarms[0][0] <= now)
+
     def step(self, now: float) -> list[Decision]:
         """Run one cycle in one tree, which is short enough not to hold up an event loop."""
         books = self._books
         self.refresh()
+        while self._alarms and self._alarms[0][0] <= now:
+            at, uid = heappop(self._alarms)
+            self._alarm_set.discard((at, uid))
+            if uid in self.entries:
+                self._ring(self.entries[uid], now)
         if books.due:
             tree = next(iter(books.due))
             del books.due[tree]
             self._cycle.run(tree, now)
         decisions, books.decisions = books.decisions, []
+        for decision in decisions:
+            if isinstance(decision, Admit) and decision.ticket.uid in self.entries:
+                self._plan_growth(self.entries[decision.ticket.uid])
         return decisions
 
     def submit(self, ticket: Ticket) -> None:
@@ -40,10 +60,18 @@ class Scheduler:
         entry, known = self._entry(ticket)
         if known and not entry.held and entry.ticket == ticket:
             return
+        if entry.growing and entry.planned and self._may_keep_claim(entry, ticket):
+            self._books.hold(entry, None)
+            entry.ticket = ticket
+            self._books.await_claim(entry)
+            self._cycle.note_readiness(entry, ready=True)
+            return
         if entry.planned or not entry.held:  # It is not merely back from an eviction.
             self._note_news(entry.ticket)
         self._vacate(entry)
-        entry.ticket = ticket
+        entry.ticket, entry.holding_out = ticket, ticket.shrink_at > 0
+        if entry.holding_out:
+            self._set_alarm(ticket.shrink_at, entry)
         self._books.enqueue(entry)
 
     def hold(self, ticket: Ticket, grant: Grant, since: float, *, leaving: bool = False, ready: bool = True) -> None:
@@ -60,12 +88,12 @@ class Scheduler:
         elif ticket.priority < entry.ticket.priority:
             books.wake(self.catalog.queue(grant.queue).tree)
         entry.ticket, entry.told = ticket, None
-        if entry.held is None or (entry.held.queue, entry.held.usage) != (grant.queue, grant.usage):
+        if changed := (entry.held is None or (entry.held.queue, entry.held.usage) != (grant.queue, grant.usage)):
             books.hold(entry, grant)
+        if (changed or leaving) and not entry.growing:
             books.plan(entry, None if leaving else grant)
-        elif leaving:
-            books.plan(entry, None)
         self._cycle.note_readiness(entry, ready)
+        self._plan_growth(entry)
 
     def occupy(self, ticket: Ticket) -> None:
         """Charge a job that runs without quota to the first flavors that suit it, until it has been stopped."""
@@ -123,6 +151,7 @@ class Scheduler:
         for tree in trees:
             tree.waiting = {queue: None for queue in tree.queues if queue.line}
             tree.awake = dict(tree.waiting)
+            tree.growing = dict.fromkeys(tree.queues)
             books.wake(tree)
             for queue in tree.queues:
                 for entry in (entry for entry in queue.tenants if not entry.held):
@@ -136,6 +165,38 @@ class Scheduler:
         books.changed.update(rebuilt, locals_)
         for local in locals_:
             self.catalog.prune(local)
+
+    def _may_keep_claim(self, entry: Entry, ticket: Ticket) -> bool:
+        unchanged = (ticket.local_queue, ticket.shapes) == (entry.ticket.local_queue, entry.ticket.shapes)
+        local = self._books.local_of(entry)
+        assert entry.planned
+        queue = self.catalog.queue(entry.planned.queue)
+        in_debt = any(queue.free(slot, PLANNED) < 0 for slot in entry.planned.usage)
+        return unchanged and not (in_debt or ticket.obstacle or self.catalog.obstacle(local))
+
+    def _plan_growth(self, entry: Entry) -> None:
+        if entry.ticket.grow_after is not None and better_shapes(entry):
+            self._set_alarm(entry.since[0] + entry.ticket.grow_after, entry)
+
+    def _set_alarm(self, at: float, entry: Entry) -> None:
+        if (alarm := (at, entry.ticket.uid)) not in self._alarm_set:
+            self._alarm_set.add(alarm)
+            heappush(self._alarms, alarm)
+
+    def _ring(self, entry: Entry, now: float) -> None:
+        """An alarm is never cancelled, so it may find that its reason has gone."""
+        books, ticket = self._books, entry.ticket
+        if entry.holding_out and now >= ticket.shrink_at and not (entry.held or entry.planned):
+            books.dequeue(entry)
+            entry.holding_out = False
+            books.enqueue(entry)
+        elif entry.planned and not entry.growing and better_shapes(entry):
+            if now >= entry.since[0] + (ticket.grow_after or 0):
+                queue = self.catalog.queue(entry.planned.queue)
+                queue.growers[entry] = queue.tree.growing[queue] = books.due[queue.tree] = None
+                queue.tree.may_grow = True
+        elif now >= ticket.shrink_at:
+            entry.holding_out = False
 
     def _entry(self, ticket: Ticket) -> tuple[Entry, bool]:
         self.refresh()

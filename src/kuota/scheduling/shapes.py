@@ -23,6 +23,7 @@ class Pods(NamedTuple):
     replicas: int
     requests: tuple[tuple[str, int], ...]  # of each pod, in quota's units
     rules: NodeRules = NodeRules()
+    flavors: frozenset[str] | None = None  # narrows the choice in each resource group that has one of them
 
 
 Shape = tuple[Pods, ...]

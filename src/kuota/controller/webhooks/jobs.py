@@ -1,12 +1,12 @@
 """Holds back each new job, and keeps edits from letting one run on other terms than it was admitted on."""
 
 import time
-from collections.abc import Iterator
 
 from msgspec import Raw, convert, json
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.documents import Json, json_patch, reach
+from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.validation import pod_set_problems
@@ -15,10 +15,12 @@ from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.job_store import JobStore
 from kuota.controller.job_workload import job_problems
 from kuota.controller.scope import Scope
+from kuota.controller.sizing import Sizing
 from kuota.controller.webhooks.review import Request, Verdict
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.registry import Frameworks
-from kuota.jobs.templates import same_size
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.templates import respell_fractions, same_sizes
 from kuota.kube import access
 from kuota.kube.client import Client
 
@@ -38,7 +40,9 @@ class JobHook:
         jobs: JobStore,
         scope: Scope,
         default_queues: DefaultQueues,
+        sizing: Sizing,
     ) -> None:
+        self._sizing = sizing
         self._client, self._caches, self._jobs = client, caches, jobs
         self._scope, self._default_queues = scope, default_queues
         self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
@@ -62,9 +66,15 @@ class JobHook:
                 return Verdict()
         if request.creating:
             await self._add_default_labels(kind, meta, obj)
+        if not kind.resource.built_in:
+            respell_fractions(obj["spec"])
         job = await self._jobs.wrap(kind, meta, obj)
         old = await self._jobs.wrap(kind, old_meta, old_obj) if old_meta else None
         verdict = self._judge_edit(job, old) if old else await self._judge_new(job)
+        if job.companions and request.dry_run:  # The operator would refuse a job that names what does not exist.
+            return verdict
+        if not verdict.problems:
+            await self._jobs.create_companions(job)
         verdict.patch = json_patch(_read(request, request.object)[1], obj)
         return verdict
 
@@ -83,7 +93,7 @@ class JobHook:
             return Verdict()
         job.hold()
         verdict = Verdict()
-        verdict.problems += _problems(job, verdict.warnings)
+        verdict.problems += self._problems(job, verdict.warnings)
         queue, queues = job.meta.labels.get(names.QUEUE), self._caches.local_queues
         namespace = job.meta.namespace
         if queue and not (verdict.problems or queues.get(namespace, queue) or await queues.fetch(namespace, queue)):
@@ -110,9 +120,24 @@ class JobHook:
                 job.stop()  # In this very write, so that no pod starts uncharged.
                 verdict.warnings.append("The job's size has changed, so it is stopped and queued again")
         if queued:
-            known = set(_problems(old, [])) if was_queued else set()
-            verdict.problems += [problem for problem in _problems(job, verdict.warnings) if problem not in known]
+            known = set(self._problems(old, [])) if was_queued else set()
+            verdict.problems += [problem for problem in self._problems(job, verdict.warnings) if problem not in known]
         return verdict
+
+    def _problems(self, job: Job, warnings: list[str]) -> list[str]:
+        problems, meta = list(job_problems(job)), job.meta
+        try:
+            problems += pod_set_problems(pod_sets := job.pod_sets())
+            # A job that has been resized no longer shows the request that its annotations refer to.
+            waiting = not job.running and resizing.RESIZED not in meta.annotations
+            if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations) and waiting and not problems:
+                queue = meta.labels.get(names.QUEUE, "")
+                warnings += self._sizing.review(meta.namespace, queue, meta.annotations, pod_sets, job.leeway())
+        except UnqueueableError as error:
+            warnings.append(f"{error}; the job will wait")
+        except InvalidError as error:
+            problems.append(str(error))
+        return problems
 
     def _selected(self, job: Job) -> bool:
         return self._scope.selects(type(job), job.meta.labels) and not job.exempt
@@ -152,18 +177,6 @@ def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:
 
 def _resized(job: Job, old: Job) -> bool:
     try:
-        now, before = job.pod_sets(), old.pod_sets()
+        return not same_sizes(job.pod_sets(), old.pod_sets())
     except UnqueueableError:
         return False
-    return len(now) != len(before) or not all(
-        (one.name, one.count) == (other.name, other.count) and same_size(one, other)
-        for one, other in zip(now, before, strict=True)
-    )
-
-
-def _problems(job: Job, warnings: list[str]) -> Iterator[str]:
-    yield from job_problems(job)
-    try:
-        yield from pod_set_problems(job.pod_sets())
-    except UnqueueableError as error:
-        warnings.append(f"{error}; the job will wait")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import json
 
+from kuota.api import resizing
 from kuota.api.validation import workload_problems
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, Workload
 from kuota.controller.job_store import JobStore
@@ -17,11 +18,11 @@ class WorkloadHook:
     async def judge(self, request: Request) -> Verdict:
         new = json.decode(request.object, type=Workload)
         if request.creating:
-            return Verdict(list(workload_problems(new)))
+            return Verdict([*workload_problems(new), *_records(Workload(), new)])
         old = json.decode(request.old_object, type=Workload)
         known = set(workload_problems(old))
         problems = [problem for problem in workload_problems(new) if problem not in known]
-        return Verdict([*problems, *_frozen(old, new), *self._forged(old, new)])
+        return Verdict([*problems, *_frozen(old, new), *_records(old, new), *self._forged(old, new)])
 
     def _forged(self, old: Workload, new: Workload) -> Iterator[str]:
         """Another framework's controller ends its own Workloads and hands back their quota. Nobody takes any."""
@@ -38,8 +39,14 @@ class WorkloadHook:
             yield "status.reclaimablePods: only kuota can change this"
 
 
+def _records(old: Workload, new: Workload) -> Iterator[str]:
+    for key in (*resizing.RECORDS, *resizing.SETTINGS):
+        if old.metadata.annotations.get(key) != new.metadata.annotations.get(key):
+            yield f"metadata.annotations[{key}]: only kuota sets this on a Workload, from its job"
+
+
 def _frozen(old: Workload, new: Workload) -> Iterator[str]:
-    if old.reservation:
+    if old.reservation or resizing.REQUESTED in old.metadata.annotations:
         for field, was, now in (
             ("podSets", old.spec.pod_sets, new.spec.pod_sets),
             ("queueName", old.spec.queue_name, new.spec.queue_name),

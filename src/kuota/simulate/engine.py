@@ -1,0 +1,149 @@
+"""Plays a trace on the scheduler, jumping from each moment at which something happens to the next."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from msgspec.structs import replace
+
+from kuota.api.checks import AdmissionCheck
+from kuota.api.meta import with_condition
+from kuota.api.queues import LocalQueue
+from kuota.api.resizing import is_gpu
+from kuota.scheduling.entries import Admit, Decision, Grow, Preempt, Ticket
+from kuota.scheduling.scheduler import Scheduler
+from kuota.simulate.setups import Setup
+from kuota.simulate.tickets import TraceTickets
+from kuota.simulate.trace import Trace, TraceJob
+
+
+@dataclass(slots=True)
+class JobRun:
+    job: TraceJob
+    ticket: Ticket
+    cluster_queue: str
+    left: float  # seconds at the full size
+    first_start: float | None = None
+    end: float | None = None
+    preemptions: int = 0
+    resizes: int = 0  # starts at a reduced size, and restarts to grow
+    gpu_seconds: float = 0
+    stuck_because: str = ""
+    # While it runs:
+    gpus: int = 0
+    started: float = 0
+    working_from: float = 0  # after the cost of a restart
+    ends: float | None = None
+
+
+@dataclass
+class Result:
+    name: str
+    runs: list[JobRun]
+    gpu_quota: dict[str, int]  # nominal, by ClusterQueue
+    timeline: list[tuple[float, int, int]] = field(default_factory=list)  # time, GPUs in use, jobs waiting
+
+
+class Simulation:
+    def __init__(self, setup: Setup, trace: Trace, restart_cost: float, resize: bool) -> None:
+        self._restart_cost = restart_cost
+        self._scheduler = scheduler = _scheduler_for(setup)
+        sharing = setup.config.admission_fair_sharing
+        self._sampling_interval = sharing.usage_sampling_interval if sharing else math.inf
+        tickets = TraceTickets(setup, scheduler.catalog, trace.source, resize)
+        self._runs = {job.name: JobRun(job, *tickets.ticket(job), job.duration) for job in trace.jobs}
+        quota = {
+            name: sum(amount for (_, resource), amount in queue.nominal.items() if is_gpu(resource))
+            for name, queue in scheduler.catalog.queues.items()
+        }
+        self._result = Result(setup.name, list(self._runs.values()), quota)
+        self._endings: list[tuple[float, str]] = []  # a heap; an entry is stale if its job was stopped
+        self._gpus_in_use = self._waiting = 0
+
+    def run(self, on_end: Callable[[], None] = lambda: None) -> Result:
+        scheduler = self._scheduler
+        arrivals = sorted(self._runs.values(), key=lambda run: (run.job.submit, run.job.line), reverse=True)
+        now = arrivals[-1].job.submit
+        for local in scheduler.catalog.locals.values():
+            if local.past:
+                local.past.sampled_at = now
+        next_sample = now + self._sampling_interval
+        while arrivals or self._endings or (self._waiting and scheduler.next_alarm is not None):
+            moments = (
+                arrivals[-1].job.submit if arrivals else None,
+                self._endings[0][0] if self._endings else None,
+                scheduler.next_alarm,
+            )
+            now = max(now, min(moment for moment in moments if moment is not None))
+            if now >= next_sample:  # Usage has not changed since the last moment, so one sample covers the gap.
+                scheduler.sample_usage(now)
+                next_sample = now + self._sampling_interval
+            while self._endings and self._endings[0][0] <= now:
+                ends, name = heappop(self._endings)
+                if (run := self._runs[name]).ends == ends:
+                    self._halt(run, now)
+                    run.end = now
+                    scheduler.remove(name)
+                    on_end()
+            while arrivals and arrivals[-1].job.submit <= now:
+                self._enqueue(arrivals.pop(), now)
+            self._settle(now)
+            self._result.timeline.append((now, self._gpus_in_use, self._waiting))
+        for run in self._runs.values():
+            run.stuck_because = "" if run.end is not None else str(scheduler.reason(run.job.name))
+        return self._result
+
+    def _settle(self, now: float) -> None:
+        while self._scheduler.has_work(now):
+            for decision in self._scheduler.step(now):
+                self._carry_out(decision, now)
+
+    def _carry_out(self, decision: Decision, now: float) -> None:
+        run = self._runs[decision.ticket.uid]
+        if isinstance(decision, Admit):
+            run.gpus = sum(pods.replicas for pods in decision.grant.shape) if run.job.gpus else 0
+            run.resizes += run.gpus < run.job.gpus
+            run.started = now
+            run.working_from = now + (self._restart_cost if run.job.resumable and run.first_start is not None else 0)
+            run.first_start = now if run.first_start is None else run.first_start
+            run.ends = run.working_from + run.left / _speed(run)
+            heappush(self._endings, (run.ends, run.job.name))
+            self._gpus_in_use += run.gpus
+            self._waiting -= 1
+        elif isinstance(decision, Preempt | Grow) and run.ends is not None:
+            run.preemptions += isinstance(decision, Preempt)
+            run.resizes += isinstance(decision, Grow) and decision.grant.shape == run.ticket.shapes.listed[0]
+            if run.job.resumable:  # Any other job starts again from the beginning.
+                run.left -= max(0, now - run.working_from) * _speed(run)
+            self._halt(run, now)
+            self._enqueue(run, now)
+
+    def _enqueue(self, run: JobRun, now: float) -> None:
+        patience = run.job.shrink_after
+        self._scheduler.submit(run.ticket._replace(shrink_at=now + patience) if patience else run.ticket)
+        self._waiting += 1
+
+    def _halt(self, run: JobRun, now: float) -> None:
+        run.gpu_seconds += run.gpus * (now - run.started)
+        self._gpus_in_use -= run.gpus
+        run.ends = None
+
+
+def _speed(run: JobRun) -> float:
+    return run.gpus / run.job.gpus if run.job.gpus else 1
+
+
+def _scheduler_for(setup: Setup) -> Scheduler:
+    scheduler = Scheduler(replace(setup.config, wait_for_pods_ready=None))
+    for obj in setup.objects:
+        if isinstance(obj, AdmissionCheck):  # Here every check is active, and passes at once.
+            obj.status.conditions = with_condition([], "Active", True, "Simulated", "", "", 0)
+        if isinstance(obj, LocalQueue):
+            name = obj.metadata.namespace
+            scheduler.catalog.set_namespace(
+                name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})}
+            )
+        scheduler.catalog.apply(obj)
+    scheduler.refresh()
+    return scheduler

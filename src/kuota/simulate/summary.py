@@ -1,0 +1,97 @@
+"""The figures of a simulation, by ClusterQueue and by job."""
+
+import csv
+import io
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from kuota.simulate.engine import JobRun, Result
+
+TOTAL = "all queues"
+COLUMNS = ("Jobs", "Mean wait", "95% wait", "Longest wait", "Mean to end", "GPU use", "Preempted", "Resized")
+
+
+class Figures(NamedTuple):
+    jobs: int
+    mean_wait: float | None  # until the first start
+    wait_95: float | None
+    longest_wait: float | None
+    mean_to_end: float | None  # from submission
+    utilisation: float | None  # of the nominal GPU quota, from the first submission to the last end
+    preemptions: int
+    resizes: int
+
+    def cells(self) -> list[str]:
+        times = ["-" if seconds is None else f"{seconds / 60:,.1f}" for seconds in self[1:5]]
+        use = "-" if self.utilisation is None else f"{self.utilisation:.0%}"
+        return [f"{self.jobs:,}", *times, use, f"{self.preemptions:,}", f"{self.resizes:,}"]
+
+
+def figures_by_queue(result: Result) -> dict[str, Figures]:
+    by_queue: dict[str, list[JobRun]] = {}
+    for run in result.runs:
+        by_queue.setdefault(run.cluster_queue, []).append(run)
+    span = max(run.end or 0 for run in result.runs) - min(run.job.submit for run in result.runs)
+    figures = {name: _figures(by_queue[name], result.gpu_quota[name] * span) for name in sorted(by_queue)}
+    return figures | {TOTAL: _figures(result.runs, sum(result.gpu_quota.values()) * span)}
+
+
+def comparison(results: list[Result]) -> Iterator[tuple[str, str, Figures]]:
+    """Rows of (queue, set-up, figures), with each queue's set-ups next to each other."""
+    tables = {result.name: figures_by_queue(result) for result in results}
+    queues = sorted({queue for table in tables.values() for queue in table} - {TOTAL})
+    for queue in (*queues, TOTAL) if len(queues) > 1 else queues:
+        yield from ((queue, name, table[queue]) for name, table in tables.items() if queue in table)
+
+
+def stuck_notes(results: list[Result]) -> Iterator[str]:
+    for result in results:
+        if stuck := [run for run in result.runs if run.end is None]:
+            example = f"{stuck[0].job.name}: {stuck[0].stuck_because}"
+            yield f"{result.name}: {len(stuck):,} of the jobs never ended, and are in no mean. The first is {example}"
+
+
+def jobs_csv(results: list[Result]) -> str:
+    text = io.StringIO()
+    rows = csv.writer(text, lineterminator="\n")
+    rows.writerow(("name", "queue", "gpus", "submit_s", "first_start_s", "end_s", "preemptions", "resizes", "setup"))
+    for result in results:
+        for run in result.runs:
+            times = (
+                "" if at is None else f"{at:.3f}".rstrip("0").rstrip(".")
+                for at in (run.job.submit, run.first_start, run.end)
+            )
+            job = run.job
+            rows.writerow(
+                (
+                    _inert(job.name),
+                    _inert(job.queue),
+                    job.gpus,
+                    *times,
+                    run.preemptions,
+                    run.resizes,
+                    _inert(result.name),
+                )
+            )
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run these as formulas."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _figures(runs: list[JobRun], gpu_seconds: float) -> Figures:
+    waits = sorted(run.first_start - run.job.submit for run in runs if run.first_start is not None)
+    to_end = [run.end - run.job.submit for run in runs if run.end is not None]
+    return Figures(
+        len(runs),
+        fmean(waits) if waits else None,
+        waits[(95 * len(waits) - 1) // 100] if waits else None,
+        waits[-1] if waits else None,
+        fmean(to_end) if to_end else None,
+        sum(run.gpu_seconds for run in runs) / gpu_seconds if gpu_seconds > 0 else None,
+        sum(run.preemptions for run in runs),
+        sum(run.resizes for run in runs),
+    )

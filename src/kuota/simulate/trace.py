@@ -1,0 +1,146 @@
+"""Reads a trace of jobs from CSV, as people and spreadsheets save it."""
+
+import csv
+import io
+import math
+import re
+from difflib import get_close_matches
+from itertools import islice
+from typing import NamedTuple
+
+from kuota.api import quantity
+from kuota.api.errors import InvalidError
+
+MAX_BYTES = 2**30
+_REQUIRED = ("name", "queue", "submit_s", "duration_s", "gpus")
+_OPTIONAL = ("priority", "gpu_options", "resumable", "expected_s", "shrink_after_s", "grow_after_s")
+_MOST_TITLE_ROWS = 50
+_MOST = {"seconds": 10**11, "gpus": 100_000}
+_TRUTH = {**dict.fromkeys(("true", "yes", "y", "1"), True), **dict.fromkeys(("false", "no", "n", "0", ""), False)}
+
+
+class TraceJob(NamedTuple):
+    line: int
+    name: str
+    queue: str
+    submit: float
+    duration: float
+    gpus: int
+    priority: str
+    gpu_options: str
+    resumable: bool
+    expected: float | None
+    shrink_after: float | None
+    grow_after: float | None
+    resources: tuple[tuple[str, str], ...]  # of each pod, beside its GPU
+
+
+class Trace(NamedTuple):
+    source: str
+    jobs: list[TraceJob]
+    unused_columns: list[str]
+
+
+def read_trace(data: bytes, source: str) -> Trace:
+    if len(data) > MAX_BYTES:
+        raise InvalidError(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidError(f"{source}: not UTF-8 text; save it as CSV UTF-8") from None
+    try:
+        return _read(text, source)
+    except csv.Error as error:
+        raise InvalidError(f"{source}: not valid CSV: {error}") from None
+
+
+def _read(text: str, source: str) -> Trace:
+    separator, header_line, header = _find_header(text, source)
+    resources = [name for name in header if name in ("cpu", "memory", "ephemeral-storage") or "/" in name]
+    unused = [name for name in header if name and name not in (*_REQUIRED, *_OPTIONAL, *resources)]
+    for name in unused:
+        for meant in get_close_matches(name, set(_OPTIONAL) - set(header), n=1, cutoff=0.8):
+            raise InvalidError(f"{source}:{header_line}: there is no column {name!r}; did you mean {meant}?")
+    jobs: dict[str, TraceJob] = {}
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=False)
+    for cells in rows:
+        cells = [cell.strip() for cell in cells]
+        if rows.line_num <= header_line or not any(cells) or _names(cells) == header:
+            continue
+        try:
+            if any(cells[len(header) :]):
+                raise InvalidError(f'more cells than columns; quote a value that holds {separator!r}, as in "8,4"')
+            job = _Row(dict(zip(header, cells, strict=False)), separator).job(rows.line_num, resources)
+            if job.name in jobs:
+                raise InvalidError(f"the name {job.name!r} is used on line {jobs[job.name].line} too")
+        except InvalidError as error:
+            raise InvalidError(f"{source}:{rows.line_num}: {error}") from None
+        jobs[job.name] = job
+    if not jobs:
+        raise InvalidError(f"{source}: there are no jobs below the header")
+    return Trace(source, list(jobs.values()), unused)
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.strip().lower() if "/" in cell else re.sub(r"\s+", "_", cell.strip().lower()) for cell in cells]
+
+
+def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
+    """The separator, the line and the names of the first row that has all the required columns."""
+    missing = list(_REQUIRED)
+    for separator in ",;\t|":
+        rows = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
+        for header in map(_names, islice(rows, _MOST_TITLE_ROWS)):
+            missing = min(missing, [name for name in _REQUIRED if name not in header], key=len)
+            if repeated := [name for name in header if name and header.count(name) > 1 and not missing]:
+                raise InvalidError(f"{source}:{rows.line_num}: there are two columns named {repeated[0]!r}")
+            if not missing:
+                return separator, rows.line_num, header
+    raise InvalidError(f"{source}: no header row with the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+
+
+class _Row:
+    def __init__(self, cells: dict[str, str], separator: str) -> None:
+        self._cells, self._separator = cells, separator
+
+    def job(self, line: int, resources: list[str]) -> TraceJob:
+        cells = self._cells
+        if empty := [name for name in _REQUIRED if not cells.get(name)]:
+            raise InvalidError(f"{empty[0]} is empty")
+        if (resumable := _TRUTH.get(cells.get("resumable", "").lower())) is None:
+            raise InvalidError(f"resumable is {cells['resumable'][:40]!r}, not true or false")
+        if (gpus := self._number("gpus", "gpus")) != int(gpus):
+            raise InvalidError(f"gpus is {cells['gpus']!r}, not a whole number")
+        for name in resources:
+            if cells.get(name) and quantity.parse(cells[name]) < 0:
+                raise InvalidError(f"{name} must not be negative")
+        submit, duration = self._number("submit_s"), self._number("duration_s")
+        expected, shrink_after, grow_after = (self._number(name) if cells.get(name) else None for name in _OPTIONAL[3:])
+        return TraceJob(
+            line,
+            cells["name"],
+            cells["queue"],
+            submit,
+            duration,
+            int(gpus),
+            cells.get("priority", ""),
+            cells.get("gpu_options", ""),
+            resumable,
+            expected,
+            shrink_after,
+            grow_after,
+            tuple((name, cells[name]) for name in resources if cells.get(name)),
+        )
+
+    def _number(self, column: str, unit: str = "seconds") -> float:
+        text = self._cells[column]
+        # Spreadsheets that separate cells by semicolons group thousands with a point.
+        if re.fullmatch(rf"[1-9][0-9]{{0,2}}[,{'.' * (self._separator == ';')}][0-9]{{3}}", text):
+            raise InvalidError(f"{column} is {text!r}, which may be a fraction or thousands; write it without grouping")
+        try:
+            number = float(text.replace(",", "."))
+        except ValueError:
+            number = math.nan
+        if not 0 <= number <= _MOST[unit]:
+            raise InvalidError(f"{column} is {text[:40]!r}, not a plain number of {unit} from 0 to {_MOST[unit]}")
+        return number

@@ -1,0 +1,125 @@
+"""Puts the question to a sizer, and turns its answer into pod sets that the job can really take."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kuota.api import names, quantity, resizing
+from kuota.api.errors import InvalidError
+from kuota.api.resizing import Freedom, Leeway, containers_of, is_gpu, main_index
+from kuota.api.workload import PodSet
+from kuota.sizing import ranges
+from kuota.sizing.interface import MAX_SHAPES, Answer, FlavorInfo, PodSetInfo, PodSetShape, Question, Shape, Sizer
+
+DEFAULT_SIZER = "range"
+BUILT_IN: dict[str, Sizer] = {DEFAULT_SIZER: ranges.size}
+_MOST_NOTES = 8
+
+
+class Offer(NamedTuple):
+    pod_sets: list[PodSet]
+    flavors: frozenset[str] | None
+
+
+def question_for(
+    annotations: Mapping[str, str], pod_sets: list[PodSet], leeway: Leeway, flavors: list[FlavorInfo]
+) -> Question:
+    infos = []
+    for pods in pod_sets:
+        template, freedom = pods.unpack(), leeway.pod_sets.get(pods.name, Freedom())
+        requests = resizing.requests_of(containers_of(template)[main_index(template)])
+        infos.append(
+            PodSetInfo(
+                pods.name,
+                pods.count,
+                {name: resizing.spell(name, amount) for name, amount in requests.items()},
+                resizing.pod_gpus(template),
+                None if leeway.count_fixed_by else freedom.fewest,
+                freedom.step,
+                freedom.resources,
+                freedom.resources and not leeway.gpus_fixed_by,
+                template,
+            )
+        )
+    return Question({k: v for k, v in annotations.items() if k not in resizing.RECORDS}, infos, flavors)
+
+
+def vet(question: Question, answer: Answer, leeway: Leeway) -> Answer:
+    """Drop the shapes that the job cannot take, and say so. Raises InvalidError if the answer is nonsense."""
+    if len(answer.shapes) > MAX_SHAPES:
+        raise InvalidError(f"there are more than {MAX_SHAPES} shapes")
+    notes = [note[:500] for note in answer.notes[:_MOST_NOTES]]
+    for words, what in ((leeway.count_fixed_by, "number of pods"), (leeway.gpus_fixed_by, "GPUs in each pod")):
+        if words:
+            notes.append(f"`{words}` in its command fixes the {what}, so kuota does not change that")
+    shapes, inexact = [], []
+    for shape in answer.shapes:
+        if problem := obstacle(question, shape):
+            notes.append(f"A shape is left out: {problem}")
+        elif (
+            (total := gpus_in(question, shape)) and leeway.accumulation and leeway.accumulation * question.gpus % total
+        ):
+            inexact.append(str(total))
+        else:
+            shapes.append(shape)
+    if inexact:
+        notes.append(f"{', '.join(inexact[:16])} GPUs are left out, since the global batch size would change")
+    return Answer(shapes or [Shape()], list(dict.fromkeys(notes))[: 2 * _MOST_NOTES])
+
+
+def obstacle(question: Question, shape: Shape) -> str | None:
+    """Why the job cannot take a shape. Raises InvalidError if no job could."""
+    infos = {pods.name: pods for pods in question.pod_sets}
+    for name, (count, resources) in ((name, (s.count, s.resources)) for name, s in shape.pod_sets.items()):
+        if (pods := infos.get(name)) is None:
+            raise InvalidError(f"there is no pod set {name[:63]!r}, only {', '.join(infos)}")
+        changed = _changed_resources(pods, resources)
+        if count is not None and not 0 <= count < 2**31:
+            raise InvalidError(f"{count} is not a number of pods")
+        if count not in (None, pods.count):
+            if pods.fewest is None:
+                return f"the number of pods in {name} cannot change"
+            if count is not None and (count < pods.fewest or count % pods.step):
+                return f"{name} needs at least {pods.fewest} pods, in steps of {pods.step}"
+        if changed and not pods.resizable:
+            return f"the resources of {name} cannot change"
+        if any(map(is_gpu, changed)) and not pods.gpus_resizable:
+            return f"the GPUs in each pod of {name} cannot change"
+    return None
+
+
+def _changed_resources(pods: PodSetInfo, resources: dict[str, str]) -> list[str]:
+    for name, amount in resources.items():
+        value = quantity.parse(amount)
+        native = name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
+        if not native and not ("/" in name and names.is_qualified_name(name)):
+            raise InvalidError(f"{name[:63]!r} is not a resource, such as cpu or nvidia.com/gpu")
+        if value < 0 or (not native and value.denominator > 1):
+            raise InvalidError(f"{amount} is not an amount of {name}")
+    return [
+        name
+        for name, amount in resources.items()
+        if quantity.parse(amount) != quantity.parse(pods.resources.get(name, 0))
+    ]
+
+
+def gpus_in(question: Question, shape: Shape) -> int:
+    total = 0
+    for pods in question.pod_sets:
+        part = shape.pod_sets.get(pods.name, PodSetShape())
+        more = sum(
+            quantity.units(n, v) - quantity.units(n, pods.resources.get(n, 0))
+            for n, v in part.resources.items()
+            if is_gpu(n)
+        )
+        total += (pods.count if part.count is None else part.count) * (pods.gpus + more)
+    return total
+
+
+def offer(pod_sets: list[PodSet], shape: Shape) -> Offer:
+    sized = []
+    for pods in pod_sets:
+        part, template = shape.pod_sets.get(pods.name, PodSetShape()), pods.unpack()
+        wanted = {name: quantity.parse(amount) for name, amount in part.resources.items()}
+        resizing.set_requests(containers_of(template)[main_index(template)], wanted)
+        sized.append(resizing.with_template(pods, template, pods.count if part.count is None else part.count))
+    return Offer(sized, None if shape.flavors is None else frozenset(shape.flavors))
