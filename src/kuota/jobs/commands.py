@@ -12,7 +12,7 @@ _BOTH = "num_processes|world_size|(?:tensor|pipeline)_(?:model_)?parallel_size"
 
 def _setting(words: str) -> str:
     # `--nnodes=1:4` lets the count vary, and `$NNODES` is no number at all.
-    return rf"""(?<![a-z0-9])(?:{words})["']?(?:\s*[=:]\s*|\s+)["']?(?!1:)[0-9]+""".replace("_", "[-_]")
+    return rf"""(?:--)?(?<![a-z0-9])(?:{words})["']?(?:\s*[=:]\s*|\s+)["']?(?!1:)[0-9]+""".replace("_", "[-_]")
 
 
 _MPI = r"\b(?:mpirun|mpiexec|horovodrun)\b[^;&|]{0,2000}?\s(--?np?\s+[0-9]+)"
