@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import json
+import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -27,6 +29,7 @@ from tests.proxy import Proxy
 ADMISSION = "admissionregistration.k8s.io/v1"
 CLUSTER_SCOPED = {
     *("AdmissionCheck", "ClusterQueue", "Cohort", "ProvisioningRequestConfig", "ResourceFlavor"),
+    *("MultiKueueCluster", "MultiKueueConfig", "APIService"),
     *("WorkloadPriorityClass", "ClusterTrainingRuntime", "CustomResourceDefinition", "Namespace", "Node"),
     *("PriorityClass", "RuntimeClass", "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicyBinding"),
@@ -103,7 +106,7 @@ class Cluster:
         self.http.trust_env, self.http.verify = False, str(self.box.plane.authority)
         self.http.headers["Authorization"] = f"Bearer {self.box.plane.tokens[ADMIN]}"
         self.warnings = ""
-        self.versions = dict(VERSIONS)
+        self.versions = VERSIONS  # shared, so that a kind that one cluster has seen can be read from another
 
     def __enter__(self):
         return self
@@ -248,6 +251,16 @@ class Cluster:
         command += ["--cache-dir", self.box.processes.folder / "kubectl"]
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         assert done.returncode == 0 or not check, done.stderr
+        return done.stdout + done.stderr
+
+    def kuota(self, *arguments, check=True, kubeconfig=None):
+        command = [sys.executable, "-m", "kuota", *map(str, arguments)]
+        env = os.environ | {
+            "KUBECONFIG": str(kubeconfig or self.box.plane.kubeconfig()),
+            "PATH": f"{self.box.binaries}:{os.environ['PATH']}",
+        }
+        done = subprocess.run(command, capture_output=True, text=True, env=env, stdin=subprocess.DEVNULL)
+        assert (done.returncode == 0) == check and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stdout + done.stderr
 
     def path(self, kind, namespace="", name="", version=None):

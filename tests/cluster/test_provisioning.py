@@ -271,7 +271,7 @@ def test_a_cluster_that_gains_only_v1beta1_later():
             lambda: condition(space.get("AdmissionCheck", "old-nodes"), "Active"), ("False", "NoProvisioningAPI")
         )
         cluster.add_kind("autoscaling.x-k8s.io", "v1beta1", "ProvisioningRequest")
-        cluster.versions["ProvisioningRequest"] = "autoscaling.x-k8s.io/v1beta1"
+        cluster.versions = cluster.versions | {"ProvisioningRequest": "autoscaling.x-k8s.io/v1beta1"}
         space.create(job("a", gpus=1))
         answer(space, Provisioned=True)
         eventually(space.running, {"a"})

@@ -43,6 +43,11 @@ class AdmissionCheck(Object, kw_only=True):
     spec: CheckSpec
     status: CheckStatus = field(default_factory=CheckStatus)
 
+    def parameters_of_kind(self, kind: str) -> str:
+        """The name of its settings, or nothing if they are of another kind."""
+        ref = self.spec.parameters
+        return ref.name if ref and (ref.api_group, ref.kind) == (GROUP, kind) else ""
+
     @property
     def active(self) -> bool:
         condition = find_condition(self.status.conditions, "Active")

@@ -122,6 +122,18 @@ class Retention(Section):
     workloads: WorkloadRetention = field(default_factory=WorkloadRetention)
 
 
+class IncrementalDispatcher(Section):
+    step_size: Annotated[int, Meta(ge=1)] = 3
+
+
+class MultiKueue(Section):
+    gc_interval: Duration = Duration(60)
+    origin: str = "multikueue"
+    worker_lost_timeout: Duration = Duration(900)
+    dispatcher_name: str = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
+    incremental_dispatcher_config: IncrementalDispatcher = field(default_factory=IncrementalDispatcher)
+
+
 class Configuration(Section):
     namespace: str = "kueue-system"
     manage_jobs_without_queue_name: bool = False
@@ -137,6 +149,7 @@ class Configuration(Section):
     controller: Controller = field(default_factory=Controller)
     wait_for_pods_ready: WaitForPodsReady | None = field(default_factory=WaitForPodsReady)
     integrations: Integrations = field(default_factory=Integrations)
+    multi_kueue: MultiKueue = field(default_factory=MultiKueue)
     fair_sharing: FairSharing | None = None
     admission_fair_sharing: AdmissionFairSharing | None = None
     resources: ResourceRules = field(default_factory=ResourceRules)

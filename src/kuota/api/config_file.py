@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kuota.api import quantity
+from kuota.api import names, quantity
 from kuota.api.config import Configuration, Duration, split_address
 from kuota.api.documents import Json, dig, put, without_nulls
 from kuota.api.errors import InvalidError
@@ -18,7 +18,8 @@ _UNSUPPORTED = {
     "integrations.podOptions": "podOptions; use managedJobsNamespaceSelector",
     "metrics.customLabels": "custom metric labels",
     "metrics.localQueueMetrics": "LocalQueue metrics",
-    "multiKueue": "MultiKueue",
+    "multiKueue.clusterProfile": "ClusterProfiles",
+    "multiKueue.externalFrameworks": "dispatch of other kinds than those that have an adapter",
     "pprofBindAddress": "Go's profiler",
     "queueVisibility": "the visibility API",
     "resources.deviceClassMappings": "dynamic resource allocation (DRA)",
@@ -99,6 +100,8 @@ def _problems(config: Configuration) -> Iterator[str]:
         yield "admissionFairSharing: usageHalfLifeTime and usageSamplingInterval must be above zero"
     if config.wait_for_pods_ready and not config.wait_for_pods_ready.timeout:
         yield "waitForPodsReady.timeout: must be above zero"
+    if not (config.multi_kueue.origin and names.is_label_value(config.multi_kueue.origin)):
+        yield "multiKueue.origin: must be a label value"
     lease = config.leader_election
     if not lease.lease_duration > lease.renew_deadline > lease.retry_period > 0:
         yield "leaderElection: leaseDuration must exceed renewDeadline, which must exceed retryPeriod"

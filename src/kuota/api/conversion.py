@@ -11,6 +11,7 @@ from kuota.api.resources import OLD_VERSION, STORED_VERSION
 # Fields that were only renamed, as (v1beta1, v1beta2).
 RENAMED = {
     "ClusterQueue": [("spec.cohort", "spec.cohortName")],
+    "MultiKueueCluster": [(f"spec.{key}", f"spec.clusterSource.{key}") for key in ("kubeConfig", "clusterProfileRef")],
     "LocalQueue": [("status.flavorUsage", "status.flavorsUsage")],
     "Workload": [("status.accumulatedPastExexcutionTimeSeconds", "status.accumulatedPastExecutionTimeSeconds")],
 }
@@ -53,6 +54,7 @@ def _upgrade(obj: Json) -> None:
 def _downgrade(obj: Json) -> None:
     for old, new in RENAMED.get(obj["kind"], ()):
         put(obj, old, _take(obj, new))
+    put(obj, "spec.clusterSource", None)
     note = dig(obj, "metadata.annotations", {}).pop(V1BETA1_SPELLING, None)
     try:
         spelling = json.decode(note, type=dict[str, int]) if note else {}

@@ -12,14 +12,15 @@ _ALWAYS_ON = """
     PartialAdmission PodIntegrationValidateGroupOwner PrioritySortingWithinCohort QuotaCheckStrategy
     ReclaimablePods SkipAncestorCheckForDeletedWorkloads TLSOptions UnadmittedWorkloadsObservability
     ValidateRayAndSparkJobUpdates WorkloadIdentifierAnnotations WorkloadPriorityClassDefaulting
-    WorkloadValidateResourcesAreNonNegative
+    WorkloadValidateResourcesAreNonNegative MultiKueue MultiKueueClusterNames MultiKueueKubeConfigPathValidation
+    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
 """
 _ALWAYS_OFF = """
     ConcurrentAdmission CustomMetricLabels DeferRayServiceFinalizationForRedisCleanup
     ElasticJobsViaWorkloadSlices ElasticJobsViaWorkloadSlicesWithTAS FailureRecoveryPolicy
     FastQuotaReleaseInPodIntegration KueueDRAIntegration KueueDRAIntegrationConsumableCapacity
     KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices LocalQueueMetrics
-    MetricForWorkloadCreationLatency MetricsForCohorts MultiKueue MultiKueueAdaptersForCustomJobs
+    MetricForWorkloadCreationLatency MetricsForCohorts MultiKueueAdaptersForCustomJobs
     MultiKueueClusterProfile MultiKueueManagerQuotaAutomation MultiKueueOrchestratedPreemption PriorityBoost
     RejectUpdatesToCQWithInvalidOnFlavors SchedulerLibraryIntegration ShortWorkloadNames
     SparkApplicationIntegration TopologyAwareScheduling VisibilityOnDemand
@@ -27,8 +28,7 @@ _ALWAYS_OFF = """
 # These tune Kueue's internals, or a feature that is off here, so either value describes kuota.
 _EITHER = """
     DisableWaitForPodsReady FlavorFungibilityPreserveScanProgress LWSImmutableGroupSize
-    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
-    MultiKueueKubeConfigPathValidation MultiKueueRemoteSpecSync PrioritizePreemptorWorkloads
+    MultiKueueRemoteSpecSync PrioritizePreemptorWorkloads
     RecomputeAssignmentUponPreemptionTargetsOverlap RemoveFinalizersWithStrictPatch
     SchedulingEquivalenceHashing SkipReassignmentForPodOwnedWorkloads TASAssignmentsEncodingByHostnamePrefix
     TASBalancedPlacement TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources

@@ -20,6 +20,7 @@ POD_GROUP_SIZE = _KUEUE + "pod-group-total-count"
 POD_GROUP_FAST = _KUEUE + "pod-group-fast-admission"
 POD_GROUP_SERVING = _KUEUE + "pod-group-serving"
 RETRIABLE_IN_GROUP = _KUEUE + "retriable-in-group"
+CLUSTER_NAMES = _KUEUE + "multikueue-cluster-names"
 PROVISIONING_PREFIX = f"provreq.{GROUP}/"
 
 # The controller writes these.
@@ -35,6 +36,11 @@ SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
 STOPPING = _KUEUE + "stopping"
 ADMISSION_GATE = _KUEUE + "admission"
 IN_USE = _KUEUE + "resource-in-use"
+ORIGIN = _KUEUE + "multikueue-origin"
+WORKER_POD = _KUEUE + "multikueue-worker-workload-pod"
+DISPATCHED = _KUOTA + "dispatched"  # a finalizer: the Workload must outlive its copy on a worker
+PINNED_BY_JOB = _KUOTA + "pinned-by-job"
+MADE_FOR = _KUOTA + "made-for"  # the reservation that a copy or a request belongs to
 POD_OF = _KUOTA + "job-uid"
 V1BETA1_SPELLING = _KUOTA + "v1beta1"
 
@@ -46,7 +52,6 @@ UNSUPPORTED_ANNOTATIONS = {
     _KUEUE + "elastic-job": "elastic workload slices",
     _KUEUE + "priority-boost": "priority boosts",
     _KUEUE + "safe-to-forcefully-delete": "forced Pod deletion",
-    _KUEUE + "multikueue-cluster-names": "MultiKueue",
     **dict.fromkeys(
         (
             _KUEUE + "podset-required-topology",

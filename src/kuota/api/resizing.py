@@ -24,8 +24,15 @@ SETTINGS = (
     GROW_AFTER := "kuota.dev/grow-after",
     GRAD_ACCUM_ENV := "kuota.dev/grad-accum-env",
 )
-# The controller's records: what can change and what was asked for, on a Workload; what has changed, on a job.
-RECORDS = (LEEWAY := "kuota.dev/leeway", REQUESTED := "kuota.dev/requested", RESIZED := "kuota.dev/resized")
+# The controller's records: on a Workload, what can change, what was asked for, and the first shape left
+# to try on workers; on a job, what a resize changed, and what was moved into a private runtime.
+RECORDS = (
+    LEEWAY := "kuota.dev/leeway",
+    REQUESTED := "kuota.dev/requested",
+    RESIZED := "kuota.dev/resized",
+    AS_WRITTEN := "kuota.dev/as-written",
+    STEPPED_DOWN := "kuota.dev/stepped-down-to",
+)
 DEFAULT_GROW_AFTER = "10m"
 CONDITION = "Resized"
 
@@ -56,7 +63,9 @@ class Requested(Model):
 
 
 def opted_in(annotations: Mapping[str, str]) -> bool:
-    return GPUS in annotations or SHAPES in annotations or SIZER in annotations
+    """A job with a prebuilt Workload has been sized already, as by the manager that sent it here."""
+    asks = GPUS in annotations or SHAPES in annotations or SIZER in annotations
+    return asks and names.PREBUILT_WORKLOAD not in annotations
 
 
 def grow_after(annotations: Mapping[str, str]) -> float | None:
@@ -76,10 +85,9 @@ def setting_problems(annotations: Mapping[str, str]) -> Iterator[str]:
         yield f'metadata.annotations[{RESUMABLE}]: must be "true" or "false"'
     if not re.fullmatch("[A-Za-z]([A-Za-z0-9_]{0,61}[A-Za-z0-9])?", annotations.get(GRAD_ACCUM_ENV, "X")):
         yield f"metadata.annotations[{GRAD_ACCUM_ENV}]: must name an environment variable, such as GRAD_ACCUM_STEPS"
-    if opted_in(annotations):
-        for other in (names.MIN_PARALLELISM, names.PREBUILT_WORKLOAD):
-            if other in annotations:
-                yield f"metadata.annotations[{other}]: cannot be combined with resizing"
+    if names.ORIGIN not in annotations and not annotations.keys().isdisjoint((GPUS, SHAPES, SIZER)):
+        for other in annotations.keys() & {names.MIN_PARALLELISM, names.PREBUILT_WORKLOAD}:
+            yield f"metadata.annotations[{other}]: cannot be combined with resizing"
 
 
 def is_gpu(resource: str) -> bool:

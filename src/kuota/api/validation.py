@@ -6,9 +6,10 @@ from functools import lru_cache
 import msgspec
 
 from kuota.api import names, quantity
-from kuota.api.checks import MULTIKUEUE_CONTROLLER, AdmissionCheck
+from kuota.api.checks import AdmissionCheck
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Model
+from kuota.api.multicluster import MultiKueueCluster, MultiKueueConfig, pinned_clusters
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
 from kuota.api.selectors import LabelSelector
@@ -84,8 +85,21 @@ def local_queue_problems(queue: LocalQueue, old: LocalQueue | None = None) -> Pr
 def check_problems(check: AdmissionCheck, old: AdmissionCheck | None = None) -> Problems:
     if old and old.spec.controller_name != check.spec.controller_name:
         yield "spec.controllerName: cannot be changed; make a new AdmissionCheck"
-    if check.spec.controller_name == MULTIKUEUE_CONTROLLER:
-        yield unsupported("spec.controllerName", "MultiKueue")
+
+
+def fleet_problems(fleet: MultiKueueConfig) -> Problems:
+    for name in _repeated(fleet.spec.clusters):
+        yield f"spec.clusters: {name} is listed twice"
+    if fleet.spec.quota_management == "Automated":
+        yield unsupported("spec.quotaManagement", "automated quota management")
+
+
+def worker_problems(worker: MultiKueueCluster) -> Problems:
+    source = worker.spec.cluster_source
+    if source.cluster_profile_ref is not None:
+        yield unsupported("spec.clusterSource.clusterProfileRef", "ClusterProfiles")
+    elif source.kube_config is None:
+        yield "spec.clusterSource.kubeConfig: must be set"
 
 
 def selector_problems(field: str, selector: LabelSelector) -> Problems:
@@ -118,6 +132,10 @@ def annotation_problems(field: str, annotations: Mapping[str, str]) -> Problems:
     for key, value in annotations.items():
         if (feature := names.UNSUPPORTED_ANNOTATIONS.get(key)) and value != "false":
             yield unsupported(f"{field}[{key}]", feature)
+    try:
+        pinned_clusters(annotations)
+    except InvalidError as error:
+        yield f"{field}[{names.CLUSTER_NAMES}]: {error}"
     gates = annotations.get(names.ADMISSION_GATED_BY)
     if gates and not all("/" in gate and names.is_qualified_name(gate.strip()) for gate in gates.split(",")):
         yield f"{field}[{names.ADMISSION_GATED_BY}]: must list controllers, such as example.com/budget"

@@ -214,9 +214,9 @@ class WorkloadStatus(Model):
     """How long it was admitted before its last eviction."""
     scheduling_stats: Annotated[SchedulingStats, ATOMIC] | None = None
     cluster_name: str | None = None
-    """Written by Kueue's MultiKueue."""
+    """The worker cluster that the job runs on."""
     nominated_cluster_names: list[str] = []
-    """Written by Kueue's MultiKueue."""
+    """The worker clusters that it is offered to. An outside dispatcher may write this."""
     unhealthy_nodes: list[Opaque] = []
     """Written by Kueue's topology-aware placement."""
     preemption_gates: list[Opaque] = []
@@ -252,6 +252,12 @@ class Workload(Object):
     @property
     def may_run(self) -> bool:
         return self.reservation is not None and self.status.true(ADMITTED) is not None and not self.evicted
+
+    @property
+    def stamp(self) -> str:
+        """Differs for each reservation."""
+        stats = self.status.scheduling_stats
+        return f"{self.metadata.uid}/{sum(entry.count for entry in stats.evictions) if stats else 0}"
 
     def admitted_counts(self) -> list[int]:
         """The size of each pod set, as admitted if it has been."""

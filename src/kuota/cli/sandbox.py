@@ -1,6 +1,8 @@
 """`kuota sandbox`."""
 
+import asyncio
 import shlex
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import click
@@ -8,21 +10,40 @@ import click
 from kuota.api.manifests import read_manifests
 from kuota.cli.files import load_configuration, read_file
 from kuota.jobs.registry import frameworks_of
+from kuota.sandbox import fleet
 from kuota.sandbox.sandbox import sandbox
 
+_WELCOME = """
+The sandbox is ready. Kubernetes and kuota are real. The GPU nodes, the autoscaler
+and the Kubeflow, JobSet and Ray operators are simulated. In another terminal:
 
-async def serve(config_file: Path | None) -> None:
-    frameworks_of(load_configuration(config_file))  # A mistake in the file is worth hearing of before the wait.
+  export KUBECONFIG={kubeconfig}
+  export PATH="$PATH":{binaries}
+  kubectl get nodes
+"""
+
+
+async def serve(config_file: Path | None, workers: int) -> None:
+    config = load_configuration(config_file)
+    frameworks_of(config)  # A mistake in the file is worth hearing of before the wait.
     settings = read_manifests(read_file(config_file), str(config_file))[0] if config_file else {}
     click.echo("Starting a local Kubernetes control plane...", err=True)
-    async with sandbox(settings) as box:
-        click.echo(
-            "\nThe sandbox is ready. Kubernetes and kuota are real; the GPU nodes, and the\n"
-            "autoscaler and the Kubeflow, JobSet and Ray operators, are simulated.\n"
-            "In another terminal:\n\n"
-            f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig()))}\n"
-            f'  export PATH="$PATH":{shlex.quote(str(box.binaries))}\n'
-            "  kubectl get nodes\n\n"
-            f"kuota's log is {box.processes.log('kuota')}. Ctrl-C removes everything."
-        )
-        await box.wait()
+    async with AsyncExitStack() as stack:
+        box = await stack.enter_async_context(sandbox(settings))
+        others = {f"worker{n + 1}": await stack.enter_async_context(sandbox(settings)) for n in range(workers)}
+        if others:
+            await fleet.connect(box, config.namespace, others)
+        click.echo(_WELCOME.format(kubeconfig=_quoted(box.plane.kubeconfig()), binaries=_quoted(box.binaries)))
+        if others:
+            click.echo(f"A ClusterQueue with the AdmissionCheck `{fleet.CHECK}` sends its jobs to these workers:\n")
+            for name, worker in others.items():
+                click.echo(f"  {name}: kubectl --kubeconfig {_quoted(worker.plane.kubeconfig())}")
+        click.echo(f"{chr(10) * bool(others)}kuota's log is {box.processes.log('kuota')}. Ctrl-C removes everything.")
+        while True:
+            for each in (box, *others.values()):
+                each.processes.check()
+            await asyncio.sleep(1)
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))

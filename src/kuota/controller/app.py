@@ -20,6 +20,8 @@ from kuota.controller.job_store import JobStore
 from kuota.controller.jobs import JobReconciler
 from kuota.controller.ledger import Ledger
 from kuota.controller.metrics import Metrics
+from kuota.controller.multicluster.dispatcher import Dispatcher
+from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.private_runtimes import PrivateRuntimes
 from kuota.controller.provisioning.reconciler import Provisioning
 from kuota.controller.queues import QueueReconciler
@@ -31,6 +33,7 @@ from kuota.controller.webhooks.review import admission, convert
 from kuota.controller.webhooks.workloads import WorkloadHook
 from kuota.controller.workloads import WorkloadReconciler
 from kuota.install import hooks
+from kuota.jobs.pods import Pod
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import Client
 from kuota.kube.election import Election
@@ -63,7 +66,10 @@ class _Controller:
         self._sizing = Sizing(caches)
         self._private_runtimes = PrivateRuntimes(client, self._discovery, jobs)
         self._provisioning = Provisioning(client, config, caches, self._discovery)
-        self._ledger = Ledger(config, caches, jobs, self._sizing)
+        self._fleet = Fleet(
+            client, config, caches, [k.resource for k in frameworks.enabled if k.managed_by_path or k is Pod]
+        )
+        self._ledger = Ledger(config, caches, jobs, self._sizing, self._fleet)
         self._metrics = Metrics(config, caches, self._ledger)
         self._default_queues = DefaultQueues(client, config, caches)
 
@@ -93,7 +99,14 @@ class _Controller:
         client, config, stack = self._client, self._config, self._stack
         tls = await servers.serving_context(client, config)
         job_hook = JobHook(
-            client, self._frameworks, self._caches, self._jobs, self._scope, self._default_queues, self._sizing
+            client,
+            self._frameworks,
+            self._caches,
+            self._jobs,
+            self._scope,
+            self._default_queues,
+            self._sizing,
+            self._fleet,
         )
         routes = [
             web.post(hooks.CONVERT_PATH, convert),
@@ -147,6 +160,8 @@ class _Controller:
         events = Events(client, work)
         self._sizing.on_note = events.on_owners
         self._stack.push_async_callback(self._sizing.close)
+        self._fleet.start(work)
+        self._stack.push_async_callback(self._fleet.close)
         await ledger.load()
         await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
         WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
@@ -154,6 +169,7 @@ class _Controller:
         self._default_queues.start(work)
         self._private_runtimes.start(work)
         self._provisioning.start(work)
+        Dispatcher(config, caches, jobs, ledger, self._fleet, work).start()
         queues = QueueReconciler(config, caches, ledger, work)
         for loop in (queues.run(), queues.sample_usage(), ledger.run()):
             self._spawn(loop)

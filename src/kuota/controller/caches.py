@@ -1,9 +1,11 @@
 """The controller's view of the cluster, apart from jobs."""
 
+import time
 from typing import Any
 
-from kuota.api import checks, pods, queues, resources
-from kuota.api.meta import Object
+from kuota.api import checks, multicluster, pods, queues, resources
+from kuota.api.meta import Object, with_condition
+from kuota.api.times import render_time
 from kuota.api.workload import Workload
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
@@ -21,8 +23,22 @@ class Caches:
         self.cohorts = Informer(client, resources.COHORTS, queues.Cohort)
         self.cluster_queues = Informer(client, resources.CLUSTER_QUEUES, queues.ClusterQueue)
         self.local_queues = Informer(client, resources.LOCAL_QUEUES, queues.LocalQueue)
+        self.workers = Informer(client, resources.WORKERS, multicluster.MultiKueueCluster)
+        self.fleets = Informer(client, resources.FLEETS, multicluster.MultiKueueConfig)
         self.workloads = Informer(client, resources.WORKLOADS, Workload)
 
     @property
     def informers(self) -> list[Informer[Any]]:
         return list(vars(self).values())
+
+    @staticmethod
+    async def report_active(
+        informer: Informer[Any],
+        obj: checks.AdmissionCheck | multicluster.MultiKueueCluster,
+        holds: bool,
+        reason: str,
+        message: str,
+    ) -> None:
+        old, now = obj.status.conditions, render_time(time.time())
+        if (new := with_condition(old, "Active", holds, reason, message, now, obj.metadata.generation)) != old:
+            await informer.patch(obj.metadata, {"status": {"conditions": new}}, "status")

@@ -59,7 +59,11 @@ class JobStore:
     def job_of(self, workload: Workload) -> JobRef | None:
         """None for a Workload that stands alone, or whose job is some other controller's business."""
         meta = workload.metadata
-        if meta.annotations.get(names.IS_GROUP_WORKLOAD) == "true" and PODS in self._informers:
+        if (
+            meta.annotations.get(names.IS_GROUP_WORKLOAD) == "true"
+            and meta.owner_references
+            and PODS in self._informers
+        ):
             return JobRef(PodGroup, meta.namespace, meta.name)
         owner = meta.controller
         kind = self._kinds.get((owner.group, owner.kind)) if owner else None

@@ -6,22 +6,20 @@ from msgspec import json
 from msgspec.structs import replace
 
 from kuota.api import names, resizing
-from kuota.api.checks import MULTIKUEUE_CONTROLLER
 from kuota.api.config import Configuration
-from kuota.api.documents import Json, dig, merge_patch, to_json
+from kuota.api.documents import Json, merge_patch, to_json
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
-from kuota.api.validation import annotation_problems, unsupported
+from kuota.api.validation import annotation_problems
 from kuota.api.workload import PriorityClassRef, Workload, WorkloadSpec
 from kuota.controller.caches import Caches
 from kuota.controller.tickets import charged_counts
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
-from kuota.jobs.private_runtime import AS_WRITTEN
 from kuota.jobs.resizable import ResizableJob
 
-_PASSED_ON = (names.ADMISSION_GATED_BY, names.PROVISIONING_PREFIX, *resizing.SETTINGS)
+_PASSED_ON = (names.ADMISSION_GATED_BY, names.CLUSTER_NAMES, names.PROVISIONING_PREFIX, *resizing.SETTINGS)
 
 
 def job_problems(job: Job) -> Iterator[str]:
@@ -32,10 +30,8 @@ def job_problems(job: Job) -> Iterator[str]:
             yield f"metadata.labels[{key}]: {name!r} is not a name of lower-case letters, digits, dashes and dots"
     if names.MAX_EXEC_TIME in meta.labels and not _time_limit(meta):
         yield f'metadata.labels[{names.MAX_EXEC_TIME}]: must be a number of seconds, such as "3600"'
-    if meta.tag(names.PREBUILT_WORKLOAD) and meta.tag(names.POD_GROUP):
-        yield unsupported(names.PREBUILT_WORKLOAD, "prebuilt Workloads for Pod groups")
-    if job.managed_by_path and dig(job.obj, job.managed_by_path) == MULTIKUEUE_CONTROLLER:
-        yield unsupported(job.managed_by_path, "MultiKueue")
+    if (group := meta.tag(names.POD_GROUP)) and meta.tag(names.PREBUILT_WORKLOAD) not in ("", group):
+        yield f"{names.PREBUILT_WORKLOAD}: must be the name of the Pod's group"
     yield from annotation_problems("metadata.annotations", meta.annotations)
     if resizing.opted_in(meta.annotations) and not isinstance(job, ResizableJob):
         yield f"metadata.annotations[{resizing.GPUS}]: a {job.resource.kind} cannot be resized, even while it waits"
@@ -46,7 +42,7 @@ def job_problems(job: Job) -> Iterator[str]:
 def _passed_on(annotations: dict[str, str]) -> dict[str, str]:
     """Those that admission reads. A sizer may read any, so it gets all but the bulky and the controller's own."""
     if resizing.SIZER in annotations:
-        skipped = ("kubectl.kubernetes.io/", f"{names.GROUP}/", AS_WRITTEN, *resizing.RECORDS)
+        skipped = ("kubectl.kubernetes.io/", f"{names.GROUP}/", *resizing.RECORDS)
         return {k: v for k, v in annotations.items() if k.startswith(_PASSED_ON) or not k.startswith(skipped)}
     return {key: value for key, value in annotations.items() if key.startswith(_PASSED_ON)}
 
@@ -73,6 +69,8 @@ class Describer:
                 annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
             except InvalidError as error:
                 raise UnqueueableError(str(error)) from None
+        if names.CLUSTER_NAMES in annotations:
+            annotations[names.PINNED_BY_JOB] = "true"
         if isinstance(job, PodGroup):
             annotations[names.IS_GROUP_WORKLOAD] = "true"
         else:
@@ -86,6 +84,7 @@ class Describer:
                 labels=labels,
                 annotations=annotations,
                 owner_references=(*job.owners(),),
+                finalizers=(names.DISPATCHED,) * job.dispatched,
             ),
             WorkloadSpec(pod_sets, meta.labels.get(names.QUEUE, ""), priority, ref, True, _time_limit(meta)),
         )
@@ -107,9 +106,10 @@ class Describer:
             if _essence(have) != _essence(want.spec):
                 spec.pod_sets = want.spec.pod_sets
             present = workload.metadata.annotations
-            ours = _passed_on(present) | {
-                k: present[k] for k in (resizing.LEEWAY, names.IS_GROUP_WORKLOAD) if k in present
-            }
+            own_records = (resizing.LEEWAY, names.IS_GROUP_WORKLOAD, names.PINNED_BY_JOB)
+            ours = _passed_on(present) | {key: present[key] for key in own_records if key in present}
+            if names.PINNED_BY_JOB not in present:  # A pin that was put on the Workload itself stays.
+                ours.pop(names.CLUSTER_NAMES, None)
             metadata["annotations"] = merge_patch(ours, want.metadata.annotations)
         if {o.uid for o in want.metadata.owner_references} - {o.uid for o in workload.metadata.owner_references}:
             metadata["ownerReferences"] = want.metadata.owner_references
@@ -138,6 +138,10 @@ def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
         return "its pod sets changed"
     if not job.meta.tag(names.PREBUILT_WORKLOAD) and job.meta.labels.get(names.QUEUE, "") != workload.spec.queue_name:
         return "its queue changed"
+    pins = [meta.annotations.get(names.CLUSTER_NAMES) for meta in (job.meta, workload.metadata)]
+    from_job = pins[0] is not None or names.PINNED_BY_JOB in workload.metadata.annotations
+    if from_job and pins[0] != pins[1] and not job.meta.tag(names.PREBUILT_WORKLOAD):
+        return "the clusters that it is pinned to changed"
     charged = charged_counts(workload)
     for own, written, admitted in zip(pod_sets, recorded, workload.admitted_counts(), strict=True):
         # Until it starts, a partly admitted job still shows its full size.

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from kuota.api import names, resizing, resources
+from kuota.api import names, resources
 from kuota.api.config import Configuration
 from kuota.api.documents import to_json
 from kuota.api.errors import InvalidError
@@ -29,6 +29,11 @@ _MOST_STEPS = 5
 
 class _NotYetError(Exception):
     """Something must happen first that no watch reports, such as the end of a pod. Look again soon."""
+
+
+def _progress(job: Job) -> Progress:
+    """A dispatched job starts from the beginning on each worker, so it gives no quota back early."""
+    return job.progress()._replace(remaining={}) if job.dispatched else job.progress()
 
 
 class JobReconciler:
@@ -88,20 +93,14 @@ class JobReconciler:
         if job is None:
             self._ledger.release_stray(ref)
         else:
-            job.recorded = workload.spec.pod_sets if workload else ()
-            if (
-                isinstance(job, ResizableJob)
-                and workload
-                and workload.reservation
-                and resizing.LEEWAY in workload.metadata.annotations
-            ):
-                job.requested = resizing.requested_pod_sets(workload)
+            if workload:
+                job.attach(workload)
             await self._steer(ref, job, workload)
         if any(lingering):
             raise _NotYetError
 
     async def _steer(self, ref: JobRef, job: Job, workload: Workload | None) -> None:
-        progress = job.progress()
+        progress = _progress(job)
         if progress.outcome:
             await self._finish(ref, job, workload, progress)
             return
@@ -141,7 +140,7 @@ class JobReconciler:
         elif workload is None:
             await self._create(job)
         elif not workload.finished and not await self._follow(job, workload):
-            await self._report_remaining(workload, job.progress())
+            await self._report_remaining(workload, _progress(job))
 
     async def _create(self, job: Job) -> None:
         wanted = self._describer.workload(job)
@@ -164,11 +163,12 @@ class JobReconciler:
         workload = self._workloads.get(job.meta.namespace, name)
         if workload is None:
             raise UnqueueableError(f"Its prebuilt Workload, {name}, does not exist")
-        owner = workload.metadata.controller
-        if owner is None and names.IS_GROUP_WORKLOAD not in workload.metadata.annotations:
-            owners = [*workload.metadata.owner_references, *job.owners()]
-            link = {"ownerReferences": owners, "labels": {names.JOB_UID: job.meta.uid}}
-            await self._workloads.patch(workload.metadata, {"metadata": link})
+        owner, for_group = workload.metadata.controller, names.IS_GROUP_WORKLOAD in workload.metadata.annotations
+        if owner is None and for_group == isinstance(job, PodGroup):
+            if new := [ref for ref in job.owners() if ref not in workload.metadata.owner_references]:
+                labels = {} if for_group else {names.JOB_UID: job.meta.uid}
+                link = {"ownerReferences": [*workload.metadata.owner_references, *new], "labels": labels}
+                await self._workloads.patch(workload.metadata, {"metadata": link})
         elif owner is None or owner.uid != job.meta.uid:
             raise UnqueueableError(f"Its prebuilt Workload, {name}, belongs to another job")
         elif not workload.finished and (difference := mismatch(job, workload, Progress())):
@@ -217,12 +217,15 @@ class JobReconciler:
         ref = workload.spec.priority_class_ref
         named = job.meta.labels.get(names.PRIORITY_CLASS)
         relabelled = named != (ref.name if ref and ref.of_workloads else None)
-        if (relabelled or isinstance(job, PodGroup)) and not job.meta.tag(names.PREBUILT_WORKLOAD):
-            await self._follow(job, workload)
+        prebuilt = job.meta.tag(names.PREBUILT_WORKLOAD)
+        if isinstance(job, PodGroup) or (relabelled and not prebuilt):
+            await (self._adopt(job, prebuilt) if prebuilt else self._follow(job, workload))
 
     async def _start(self, job: Job, workload: Workload) -> None:
         assert workload.status.admission
         try:
+            if job.dispatched and not workload.status.cluster_name:
+                raise InvalidError(f"{job.managed_by_path} asks for MultiKueue, and its queue has no such check")
             placed = placements(workload, job.meta.uid, self._caches.flavors.items)
             first = not job.running
             await self._apply(job, lambda: job.start(placed) if job.startable and self._may_start(workload) else None)
@@ -263,7 +266,11 @@ class JobReconciler:
         eviction = workload.status.true(EVICTED)
         if await self._apply(job, job.stop):
             self._events.on_job(job, "Stopped", eviction.message if eviction else "Its Workload was deleted")
+        if workload.status.cluster_name and not deleted:
+            return  # The dispatcher clears that once the job is gone from its worker.
         if workload.status.true(ADMITTED):
+            if job.dispatched or (job.gates_pods and names.DISPATCHED in workload.metadata.finalizers):
+                await self._apply(job, job.forget_worker)
             await self._await_pods(job)
             try:
                 await self._apply(job, lambda: job.restore(workload.spec.pod_sets))

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from kuota.api import names, resizing
 from kuota.api.checks import AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
@@ -21,6 +22,7 @@ from kuota.api.workload import PODS_READY, QUOTA_RESERVED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.lifecycle import in_queue
+from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.sizing import Sizing
 from kuota.controller.tickets import Tickets
 from kuota.scheduling.entries import Admit, Decision, Grow, Preempt
@@ -31,10 +33,12 @@ _SLICE_SECONDS = 0.005  # Webhooks and the Lease share the event loop.
 
 
 class Ledger:
-    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing) -> None:
+    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing, fleet: Fleet) -> None:
         self._caches, self._jobs = caches, jobs
         self.scheduler = Scheduler(config)
-        self.tickets = Tickets(config, sizing)
+        self.tickets = Tickets(config, sizing, fleet)
+        self._fleet = fleet
+        self._particular: set[str] = set()  # keys of those whose tickets depend on queues, flavors or clusters
         # All by UID.
         self.admissions: dict[str, Admit] = {}
         self.attempted: set[str] = set()  # admissions whose write may have landed
@@ -63,6 +67,7 @@ class Ledger:
         caches.runtime_classes.listeners.append(self._on_runtime_class)
         caches.workloads.listeners.append(self._on_workload)
         self.tickets.sizing.on_answer = self.feed_again
+        self._fleet.listeners.append(self._feed_particular)
         oldest_first = sorted(caches.workloads.items.values(), key=lambda w: (w.metadata.created, w.metadata.version))
         for index, workload in enumerate(oldest_first):
             if caches.workloads.items.get(workload.metadata.key) is workload:
@@ -163,6 +168,14 @@ class Ledger:
         self.attempted.discard(uid)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if (
+            new
+            and not new.finished
+            and not new.metadata.annotations.keys().isdisjoint((resizing.LEEWAY, names.CLUSTER_NAMES))
+        ):
+            self._particular.add(new.metadata.key)
+        elif old:
+            self._particular.discard(old.metadata.key)
         if old and (job := self._jobs.job_of(old)):
             if new is None and old.reservation:
                 self.deleted.add(old.metadata.uid)
@@ -189,9 +202,11 @@ class Ledger:
         if obj := new or old:
             self.scheduler.catalog.apply(obj, present=new is not None)
             self.stir()
-            for uid in self.tickets.sizing.asked_about():  # Sizers are told of the queue's flavors.
-                if uid in self.scheduler.entries:
-                    self.feed_again(self.scheduler.entries[uid].ticket.name)
+            self._feed_particular()
+
+    def _feed_particular(self) -> None:
+        for key in list(self._particular):
+            self.feed_again(key)
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kuota.api import quantity, resizing
+from kuota.api import names, quantity, resizing
 from kuota.api.config import WaitForPodsReady
 from kuota.api.queues import CheckRule
 from kuota.api.times import parse_time, render_duration
@@ -18,7 +18,7 @@ from kuota.api.workload import (
     RequeueState,
     Workload,
 )
-from kuota.controller.status import BY_PREEMPTION, DEACTIVATED, TO_GROW, Draft
+from kuota.controller.status import BY_EDIT, BY_PREEMPTION, DEACTIVATED, TO_GROW, Draft
 from kuota.scheduling.entries import Admit, Grow, Preempt
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.shapes import Shape
@@ -144,6 +144,10 @@ def _holding(draft: Draft, situation: Situation) -> float | None:
         message = f"Preempted for Workload {by}, {preempt.cause.explanation}"
         draft.evict(BY_PREEMPTION, message)
         draft.set(PREEMPTED, True, preempt.cause.value, message)
+        return None
+    meta = draft.workload.metadata
+    if meta.deletion_timestamp and names.DISPATCHED in meta.finalizers:
+        draft.evict(BY_EDIT, "Its Workload is being deleted")
         return None
     for kind, policy in situation.stop_policies.items():
         if policy == "HoldAndDrain" or (policy == "Hold" and not admitted):

@@ -14,14 +14,19 @@ def placements(workload: Workload, job_uid: str, flavors: Mapping[str, ResourceF
     """Raises InvalidError if flavors and admission checks contradict each other."""
     admission = workload.status.admission
     assert admission
+    counts = zip(workload.spec.pod_sets, workload.admitted_counts(), strict=True)
+    if workload.status.cluster_name:  # The worker places the pods.
+        return [Placement(pod_set.name, count, {}, {}, {}, []) for pod_set, count in counts]
     assigned = {pods.name: pods for pods in admission.pod_set_assignments}
     queues = {names.LOCAL_QUEUE: workload.spec.queue_name, names.CLUSTER_QUEUE: admission.cluster_queue}
     labels = {
         names.POD_OF: job_uid,
         **{key: name for key, name in queues.items() if names.is_label_value(name)},
     }
+    if names.ORIGIN in workload.metadata.labels:
+        labels[names.WORKER_POD] = "true"
     placements = []
-    for pod_set, count in zip(workload.spec.pod_sets, workload.admitted_counts(), strict=True):
+    for pod_set, count in counts:
         name = pod_set.name
         placement = Placement(
             name, count, {**labels, names.POD_SET: name}, {names.WORKLOAD: workload.metadata.name}, {}, []

@@ -1,10 +1,8 @@
 """The controller's listeners: webhooks, probes and metrics."""
 
 import ssl
-import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -15,6 +13,7 @@ from kuota.controller.webhooks.review import Handler
 from kuota.install.serving_certificate import read_certificate
 from kuota.kube import access
 from kuota.kube.client import Client
+from kuota.kube.credentials import load_key_pair
 
 _LARGEST_REQUEST = 256 * 2**20  # The API server converts a whole list in one call.
 
@@ -24,13 +23,10 @@ async def serving_context(client: Client, config: Configuration) -> ssl.SSLConte
     context.minimum_version = (
         ssl.TLSVersion.TLSv1_3 if config.tls.min_version == "VersionTLS13" else ssl.TLSVersion.TLSv1_2
     )
-    with tempfile.TemporaryDirectory() as folder:  # OpenSSL reads keys only from files.
-        chain = Path(folder, "chain.pem")
-        chain.write_bytes(b"\n".join(await read_certificate(client, config, "tls.crt", "tls.key")))
-        try:
-            context.load_cert_chain(chain)
-        except ssl.SSLError:
-            raise KuotaError("the webhooks' tls.crt and tls.key are not a matching pair in PEM") from None
+    try:
+        load_key_pair(context, *await read_certificate(client, config, "tls.crt", "tls.key"))
+    except ssl.SSLError:
+        raise KuotaError("the webhooks' tls.crt and tls.key are not a matching pair in PEM") from None
     return context
 
 

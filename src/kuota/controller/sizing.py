@@ -44,9 +44,6 @@ class Sizing:
         shapes = self._known[meta.uid].shapes
         return None if shapes is None else [offers.offer(pod_sets, shape) for shape in shapes]
 
-    def asked_about(self) -> list[str]:
-        return list(self._known)
-
     def forget(self, uid: str) -> None:
         self._known.pop(uid, None)
 

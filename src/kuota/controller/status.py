@@ -31,6 +31,7 @@ from kuota.scheduling.entries import Grant
 BY_PREEMPTION = "Preempted"
 BY_EDIT = "JobChanged"
 TO_GROW = "Growing"
+TO_STEP_DOWN = "SteppingDown"
 DEACTIVATED = "Deactivated"
 _NOT_READY = "Not every pod is ready"
 
@@ -82,6 +83,14 @@ class Draft:
             present.get(name) or CheckState(name, "Pending", render_time(self.now), "") for name in names
         ]
 
+    def decide(self, new: CheckState) -> None:
+        """Record the verdict of one check."""
+        now = render_time(self.now)
+        self.status.admission_checks = [
+            old if old.name != new.name else new if old.state == new.state else replace(new, last_transition_time=now)
+            for old in self.status.admission_checks
+        ]
+
     def admit_if_checked(self) -> None:
         if pending := [check.name for check in self.status.admission_checks if check.state != "Ready"]:
             self.set(ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for {', '.join(pending)}")
@@ -110,6 +119,7 @@ class Draft:
             self.status.scheduling_stats = SchedulingStats([EvictionCount(*key, n) for key, n in counts.items()])
         shown = f"{DEACTIVATED}DueTo{cause}" if reason == DEACTIVATED and cause else reason
         self.set(EVICTED, True, shown, message)
+        self.status.nominated_cluster_names = []
         self.status.admission_checks = [self._reset(check) for check in self.status.admission_checks]
         if self.status.admission is None:
             self.release()
@@ -124,7 +134,7 @@ class Draft:
         if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
             self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
         self.status.admission = None
-        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT, TO_GROW)
+        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT, TO_GROW, TO_STEP_DOWN)
         self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)
         if self.status.condition(PODS_READY):

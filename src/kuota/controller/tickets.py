@@ -9,17 +9,21 @@ from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
 from kuota.api.workload import ADMITTED, EVICTED, PodSet, Workload
 from kuota.controller.lifecycle import queued_at
+from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.sizing import Sizing
+from kuota.controller.status import TO_STEP_DOWN
 from kuota.scheduling.demand import Meter
 from kuota.scheduling.entries import Admit, Assignment, Grant, Ticket
 from kuota.scheduling.reasons import Obstacle
 from kuota.scheduling.shapes import Shapes
+from kuota.sizing.offers import Offer
 
 _NO_SHAPES = Shapes(((),))
 
 
 class Tickets:
-    def __init__(self, config: Configuration, sizing: Sizing) -> None:
+    def __init__(self, config: Configuration, sizing: Sizing, fleet: Fleet) -> None:
+        self._fleet = fleet
         self.sizing = sizing
         self.meter = Meter(config.resources)
         self._pods_ready = config.wait_for_pods_ready
@@ -46,7 +50,7 @@ class Tickets:
             return ticket._replace(obstacle=Obstacle("Misconfigured", str(error)))
         if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
             return ticket._replace(obstacle=Obstacle("AdmissionGated", f"Admission is gated by {gates}"))
-        return ticket
+        return ticket._replace(obstacle=self._fleet.obstacle(workload) or ticket.obstacle)
 
     def running(self, workload: Workload) -> tuple[Ticket, Grant]:
         """A Workload that holds quota. Its shapes matter only if it may grow."""
@@ -57,25 +61,39 @@ class Tickets:
                     shape=tuple(self.meter.pods(meta.namespace, pods) for pods in workload.spec.pod_sets)
                 )
                 # One that has not started, or is partly done, gains nothing by a restart.
-                if workload.status.true(ADMITTED) and not workload.status.reclaimable_pods:
+                # Nor does one on a worker, where the manager cannot set quota aside.
+                status = workload.status
+                if status.true(ADMITTED) and not (status.reclaimable_pods or status.cluster_name):
                     ticket = self._sized(ticket, workload)._replace(grow_after=resizing.grow_after(meta.annotations))
         return ticket, grant
 
     def pod_sets_for(self, workload: Workload, admit: Admit) -> list[PodSet] | None:
         """The pod sets of the shape that a resizable Workload was granted."""
-        offers = self.sizing.offers(workload) if resizing.LEEWAY in workload.metadata.annotations else None
+        offers = self._offers(workload) if resizing.LEEWAY in workload.metadata.annotations else None
         return offers[admit.ticket.shapes.listed.index(admit.grant.shape)].pod_sets if offers else None
+
+    def _offers(self, workload: Workload) -> list[Offer] | None:
+        offers = self.sizing.offers(workload)
+        if offers and _stepped_down(workload):
+            return offers[int(workload.metadata.annotations.get(resizing.STEPPED_DOWN, 0)) :] or offers[-1:]
+        return offers
 
     def _sized(self, ticket: Ticket, workload: Workload) -> Ticket:
         annotations = workload.metadata.annotations
         if resizing.LEEWAY not in annotations:
             return ticket._replace(shapes=self.meter.shapes(workload))
-        if (offers := self.sizing.offers(workload)) is None:
+        if (offers := self._offers(workload)) is None:
             return ticket._replace(obstacle=Obstacle("PendingEvaluation", "Its sizer is working out its shapes"))
         eviction = workload.status.true(EVICTED)
         patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
+        patience = 0 if _stepped_down(workload) else patience
         shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
         return ticket._replace(shapes=self.meter.shapes(workload, offers), shrink_at=shrink_at)
+
+
+def _stepped_down(workload: Workload) -> bool:
+    eviction = workload.status.true(EVICTED)
+    return eviction is not None and eviction.reason == TO_STEP_DOWN
 
 
 def charged_counts(workload: Workload) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kuota.api import checks, conversion, queues, resources
+from kuota.api import checks, conversion, multicluster, queues, resources
 from kuota.api.documents import Json, clone, dig, put
 from kuota.api.meta import Resource
 from kuota.api.workload import Workload
@@ -26,6 +26,7 @@ class Definition(NamedTuple):
 
 _PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
 _ADMITTED = _column("Admitted Workloads", ".status.admittedWorkloads", "integer")
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _RESERVED_IN = ".status.admission.clusterQueue"
 DEFINITIONS = (
     Definition(resources.FLAVORS, queues.ResourceFlavor, ["flavor", "flavors", "rf"]),
@@ -54,6 +55,13 @@ DEFINITIONS = (
         (_column("Value", ".value", "integer"),),
     ),
     Definition(resources.ADMISSION_CHECKS, checks.AdmissionCheck, ["ac"]),
+    Definition(resources.FLEETS, multicluster.MultiKueueConfig, ["mkconf"]),
+    Definition(
+        resources.WORKERS,
+        multicluster.MultiKueueCluster,
+        ["mkc"],
+        (_column("Connected", ".status.conditions[?(@.type=='Active')].status"), _AGE),
+    ),
     Definition(resources.PROVISIONING_CONFIGS, checks.ProvisioningRequestConfig, ["prc"]),
     Definition(
         resources.WORKLOADS,
@@ -64,7 +72,7 @@ DEFINITIONS = (
             _column("Reserved in", _RESERVED_IN),
             _condition("Admitted"),
             _condition("Finished"),
-            _column("Age", ".metadata.creationTimestamp", "date"),
+            _AGE,
         ),
     ),
 )
@@ -84,6 +92,7 @@ _OLD_FIELDS: dict[str, dict[str, Json | None]] = {
             "description": "Deprecated. It has no effect, as in Kueue.",
         }
     },
+    "MultiKueueCluster": {"spec.clusterSource": None},
     "Workload": {
         "spec.priorityClassRef": None,
         "spec.priorityClassName": {"type": "string", "description": "The class that the priority came from."},

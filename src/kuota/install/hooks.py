@@ -91,6 +91,8 @@ class Registrations:
                 resources.COHORTS,
                 resources.LOCAL_QUEUES,
                 resources.ADMISSION_CHECKS,
+                resources.FLEETS,
+                resources.WORKERS,
             )
         ]
         workload_edited = _differs("spec", "status", "metadata.?labels", "metadata.?annotations")

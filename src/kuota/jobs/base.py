@@ -9,11 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from kuota.api import names
-from kuota.api.documents import Json, dig, put
+from kuota.api.checks import MULTIKUEUE_CONTROLLER
+from kuota.api.documents import Json, clone, dig, put
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Metadata, OwnerReference, Resource
-from kuota.api.workload import PodSet
+from kuota.api.workload import PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.templates import Placement
 
@@ -44,7 +47,10 @@ class Reference(NamedTuple):
 class Job(ABC):
     resource: ClassVar[Resource]
     framework: ClassVar[str]  # its name in integrations.frameworks
+    # The field that keeps the local operator off a job that runs on a worker cluster, and its usual value.
     managed_by_path: ClassVar[str | None] = None
+    local_manager: ClassVar[str] = ""
+    expiry_paths: ClassVar[tuple[str, ...]] = ("spec.ttlSecondsAfterFinished", "spec.runPolicy.ttlSecondsAfterFinished")
     # Whether, with no integrations configured, only objects with a queue label are touched.
     labelled_only: ClassVar[bool] = False
     # Whether its pods are gated one by one, rather than held back by an operator.
@@ -114,6 +120,42 @@ class Job(ABC):
     def workload_name(self) -> str:
         return names.workload_name(self.resource.kind, self.resource.group, self.meta.name, self.meta.uid)
 
+    def attach(self, workload: Workload) -> None:
+        """Tell the adapter of the job's Workload."""
+        self.recorded = workload.spec.pod_sets
+
+    @property
+    def dispatched(self) -> bool:
+        """Whether it is meant to run on a worker cluster, not here."""
+        return self.managed_by_path is not None and dig(self.obj, self.managed_by_path) == MULTIKUEUE_CONTROLLER
+
+    def why_not_dispatchable(self) -> str | None:
+        if self.managed_by_path is None:
+            return f"a {self.resource.kind} cannot be dispatched"
+        return (
+            None if self.dispatched else f"{self.managed_by_path} is not {MULTIKUEUE_CONTROLLER}; create the job again"
+        )
+
+    def pod_sets_on_worker(self, counts: list[int]) -> list[PodSet]:
+        """For the copy of its Workload, at the admitted counts, which a worker may not change."""
+        return [replace(pods, count=count, min_count=None) for pods, count in zip(self.pod_sets(), counts, strict=True)]
+
+    def copies_for_worker(self) -> list[Json]:
+        """The objects to create there, once the job has been started here."""
+        copy = clone(self.obj)
+        # With a time to live, it could vanish there before its last status has been copied.
+        for path in (self.managed_by_path or "", *self.expiry_paths):
+            put(copy, path, None)
+        return [copy]
+
+    def mirror(self, statuses: dict[str, Json]) -> None:
+        """Take on the status of the copies, which come by name."""
+        self.obj["status"] = statuses.get(self.meta.name, self.obj["status"])
+
+    def forget_worker(self) -> None:
+        """The copy is gone, and so are its pods."""
+        self.obj["status"] = {}
+
     def owners(self) -> list[OwnerReference]:
         """The owners of its Workload."""
         return [
@@ -171,6 +213,11 @@ class SuspendableJob(Job):
         for role, placement in zip(self.roles(), placements, strict=True):
             templates.place(role.template, placement)
         put(self.obj, self.suspend_path, False)
+
+    def copies_for_worker(self) -> list[Json]:
+        (copy,) = super().copies_for_worker()
+        put(copy, self.suspend_path, True)
+        return [copy]
 
     def restore(self, original: Sequence[PodSet]) -> None:
         by_name = {pod_set.name: pod_set for pod_set in original}

@@ -31,7 +31,7 @@ def count_indexes(ranges: str) -> int:
 class BatchJob(ResizableJob):
     resource = JOBS
     framework = "batch/job"
-    managed_by_path = "spec.managedBy"
+    managed_by_path, local_manager = "spec.managedBy", "kubernetes.io/job-controller"
 
     def roles(self) -> list[Role]:
         return [Role(MAIN, pods_at_once(self.obj["spec"]), self.obj["spec"]["template"])]
@@ -83,6 +83,27 @@ class BatchJob(ResizableJob):
         # A partly admitted Job runs at the size that it was given, whatever its manifest says.
         if before.running and before._min_parallelism:
             self._scale(before.obj["spec"]["parallelism"])
+
+    def copies_for_worker(self) -> list[Json]:
+        (copy,) = super().copies_for_worker()
+        if not copy["spec"].get("manualSelector"):
+            del copy["spec"]["selector"]
+            for label in (*_GENERATED_LABELS, "batch.kubernetes.io/job-name"):
+                dig(copy, "spec.template.metadata.labels", {}).pop(label, None)
+        return [copy]
+
+    def mirror(self, statuses: dict[str, Json]) -> None:
+        own = self.obj["status"]
+        super().mirror(statuses)
+        # The API server lets neither a start time change nor these counts fall, as they do on a second worker.
+        for key, kept in (("startTime", min), ("failed", max), ("succeeded", max)):
+            if key in own:
+                self.obj["status"][key] = kept(own[key], self.obj["status"].get(key, own[key]))
+
+    def forget_worker(self) -> None:
+        self.obj["status"] = {
+            key: self.obj["status"][key] for key in ("failed", "succeeded") if key in self.obj["status"]
+        }
 
     def freedom(self) -> dict[str, Freedom]:
         return {MAIN: Freedom(fewest=1, resources=self.mutable_job_resources)}

@@ -33,7 +33,7 @@ def replicated_progress(outcome: Outcome | None, replicated_jobs: list[Json], st
 class JobSet(SuspendableJob):
     resource = Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
-    managed_by_path = "spec.managedBy"
+    managed_by_path, local_manager = "spec.managedBy", "jobset.sigs.k8s.io/jobset-controller"
 
     def roles(self) -> list[Role]:
         return replicated_roles(dig(self.obj, "spec.replicatedJobs", []))

@@ -21,7 +21,7 @@ def _kind(kind: str, version: str = "v1") -> tuple[Resource, str]:
 
 class KubeflowJob(ResizableJob):
     suspend_path = "spec.runPolicy.suspend"
-    managed_by_path = "spec.runPolicy.managedBy"
+    managed_by_path, local_manager = "spec.runPolicy.managedBy", "kubeflow.org/training-operator"
     replicas_field: ClassVar[str]
     role_order: ClassVar[tuple[str, ...]]
 
@@ -123,6 +123,7 @@ class JAXJob(KubeflowJob):
 
 class MPIJob(KubeflowJob):
     resource, framework = _kind("MPIJob", "v2beta1")
+    local_manager = "kubeflow.org/mpi-operator"
     replicas_field, role_order = "mpiReplicaSpecs", ("launcher", "worker")
 
     def freedom(self) -> dict[str, Freedom]:

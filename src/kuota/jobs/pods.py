@@ -8,12 +8,12 @@ from typing import Self
 from msgspec import json
 
 from kuota.api import names
-from kuota.api.documents import Json, dig, put, reach
+from kuota.api.documents import Json, clone, dig, put, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, OwnerReference
 from kuota.api.resources import PODS
 from kuota.api.times import parse_time, render_time
-from kuota.api.workload import MAIN, PodSet
+from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Outcome, Progress, UnqueueableError, true_condition
 from kuota.jobs.templates import Placement
@@ -71,6 +71,30 @@ class GatedPods(Job):
     """What the kinds that are nothing but their pods have in common."""
 
     gates_pods = labelled_only = True
+    _on_worker = False
+
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        self._on_worker = workload.status.cluster_name is not None
+
+    @property
+    def dispatched(self) -> bool:
+        return self._on_worker
+
+    def why_not_dispatchable(self) -> str | None:
+        return None if self.resource == PODS else super().why_not_dispatchable()
+
+    def copies_for_worker(self) -> list[Json]:
+        return [clone(pod) for pod, _ in self.next_to_start()]
+
+    def mirror(self, statuses: dict[str, Json]) -> None:
+        for pod in self.pods:
+            if live(pod) and (status := statuses.get(pod["metadata"]["name"], {})).get("phase", "Pending") != "Pending":
+                pod["status"] = status
+
+    def forget_worker(self) -> None:
+        for pod in filter(live, self.pods):
+            pod["status"] = {"phase": "Pending", "qosClass": dig(pod, "status.qosClass")}
 
     @property
     def running(self) -> bool:
@@ -78,7 +102,7 @@ class GatedPods(Job):
 
     @property
     def startable(self) -> bool:
-        return bool(self.next_to_start())
+        return not self.dispatched and bool(self.next_to_start())  # Here, a dispatched pod keeps its gate.
 
     def next_to_start(self) -> list[tuple[Json, str]]:
         """The gated pods that the Workload has room for, each with its pod set."""

@@ -12,16 +12,15 @@ from msgspec import json
 from kuota.api import resizing
 from kuota.api.documents import Json, clone, dig, put, reach, to_json
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Freedom, gpus_of
+from kuota.api.resizing import AS_WRITTEN, Freedom, gpus_of
 from kuota.api.times import parse_time, render_time
 from kuota.jobs import templates
 from kuota.jobs.base import Reference, Role, UnqueueableError
 from kuota.jobs.jobset import replicated_roles
-from kuota.jobs.resizable import ResizableJob, Resize
+from kuota.jobs.resizable import SIZE_VARIABLES, ResizableJob, Resize
 from kuota.jobs.trainjob import RUNTIMES, FixedTrainJob, is_trainer, merge_resources, node_container
 
 PRIVATE = "kuota.dev/private-runtime"  # a label on the copy
-AS_WRITTEN = "kuota.dev/as-written"  # on the job: what was moved out of it
 _AWAITED_UNTIL = "kuota.dev/jobset-awaited-until"  # on the copy
 # How long a Trainer that has shown no sign of life gets to build the JobSet before the job starts anyway.
 _UNSEEN_TRAINER_SECONDS = 3
@@ -69,7 +68,8 @@ class TrainJob(FixedTrainJob, ResizableJob):
         if isinstance(dig(policy, "torch.numProcPerNode"), int) and after.gpus != before.gpus:  # Trainer 2.1
             policy["torch"]["numProcPerNode"] = after.gpus
         patience = _SEEN_TRAINER_SECONDS if self.owned(self.jobset_reference) else _UNSEEN_TRAINER_SECONDS
-        reach(runtime, "metadata.annotations")[_AWAITED_UNTIL] = render_time(self.now + patience)
+        if not self.dispatched:
+            reach(runtime, "metadata.annotations")[_AWAITED_UNTIL] = render_time(self.now + patience)
 
     def skip_while_updating(self) -> bool:
         runtime = self.private_runtime
@@ -96,6 +96,26 @@ class TrainJob(FixedTrainJob, ResizableJob):
         """While it waits, the private runtime is the truth, and Trainer's copies are brought into line."""
         runtime = self.private_runtime
         return super().replicated_jobs() if runtime is None or self.running else self.jobs_from(runtime["spec"])
+
+    def copies_for_worker(self) -> list[Json]:
+        """A worker has only the shared runtime, so there the size goes back into the job."""
+        (copy,) = super().copies_for_worker()
+        if runtime := self.private_runtime:
+            node = node_container(next(job for job in _jobs(runtime) if is_trainer(job)))
+            written = json.decode(self.meta.annotations[AS_WRITTEN])
+            told = {*SIZE_VARIABLES, self.meta.annotations.get(resizing.GRAD_ACCUM_ENV)}
+            trainer = reach(copy, "spec.trainer")
+            trainer |= {
+                "numNodes": runtime["spec"]["mlPolicy"]["numNodes"],
+                "resourcesPerNode": dig(node, "resources", {}),
+            }
+            put(
+                trainer,
+                "env",
+                [*dig(trainer, "env", []), *(v for v in dig(node, "env", []) if v["name"] in told)] or None,
+            )
+            copy["spec"]["runtimeRef"] = written["runtimeRef"]
+        return [copy]
 
     def tidy(self, ended: bool) -> None:
         if (runtime := self.private_runtime) and not dig(runtime, "metadata.ownerReferences"):

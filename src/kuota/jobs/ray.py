@@ -34,7 +34,8 @@ def group_replicas(group: Json) -> int:
 
 
 class RayKind(ResizableJob):
-    managed_by_path = "spec.managedBy"
+    managed_by_path, local_manager = "spec.managedBy", "ray.io/kuberay-operator"
+    expiry_paths = ()  # A RayJob's time to live is its cluster's.
     cluster_path: ClassVar[str]
 
     @property
@@ -145,7 +146,8 @@ class RayJob(RayKind):
         )
 
     def start(self, placements: list[Placement]) -> None:
-        self._spell_out_submitter()
+        if not self.dispatched:
+            self._spell_out_submitter()
         super().start(placements)
 
     def restore(self, original: Sequence[PodSet]) -> None:

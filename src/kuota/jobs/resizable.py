@@ -11,7 +11,7 @@ from kuota.api import resizing
 from kuota.api.documents import Json, clone, dig, put, reach
 from kuota.api.errors import InvalidError
 from kuota.api.resizing import Freedom, Leeway, containers_of, main_index, pod_gpus, requests_of
-from kuota.api.workload import PodSet
+from kuota.api.workload import PodSet, Workload
 from kuota.jobs import changes, commands, templates
 from kuota.jobs.base import Role, SuspendableJob
 
@@ -52,7 +52,7 @@ class ResizableJob(SuspendableJob):
     Container resources and environment are set for it, and every edit is recorded so that it can be undone.
     """
 
-    # Set by the reconciler while the Workload holds quota, which is then for the size in `recorded`.
+    # Set while the Workload holds quota, which is then for the size in `recorded`.
     requested: Sequence[PodSet] = ()
 
     @abstractmethod
@@ -62,6 +62,17 @@ class ResizableJob(SuspendableJob):
     @abstractmethod
     def resize(self, resizes: dict[str, Resize]) -> None:
         """Set each pod set's count, and every other field that depends on the size."""
+
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        if workload.reservation and resizing.LEEWAY in workload.metadata.annotations:
+            self.requested = resizing.requested_pod_sets(workload)
+
+    def pod_sets_on_worker(self, counts: list[int]) -> list[PodSet]:
+        for _ in range(2):  # In memory only; a Job takes two steps.
+            if self.awaits_resize():
+                self.update_size()
+        return super().pod_sets_on_worker(counts)
 
     def skip_while_updating(self) -> bool:
         """True from the grant of a size until the job has it. Meanwhile the job is not started,

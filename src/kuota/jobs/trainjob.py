@@ -45,7 +45,7 @@ class FixedTrainJob(SuspendableJob):
 
     resource = Resource(_GROUP, "v1alpha1", "TrainJob", "trainjobs")
     framework = f"{_GROUP}/trainjob"
-    managed_by_path = "spec.managedBy"
+    managed_by_path, local_manager = "spec.managedBy", f"{_GROUP}/trainjob-controller"
 
     def references(self) -> list[Reference]:
         return [self.runtime_reference, self.snapshot_reference, self.jobset_reference]
@@ -83,7 +83,7 @@ class FixedTrainJob(SuspendableJob):
             }
         # Trainer 2.2 takes these only from a job that stays suspended.
         patches = self._patches
-        if patches.ours() == placed:
+        if self.dispatched or patches.ours() == placed:
             put(self.obj, self.suspend_path, False)
         else:  # Stale entries go first, since Trainer's webhook stamps one that is edited.
             patches.replace_ours([] if patches.our_entries else patches.entries_for(placed, render_time(self.now)))

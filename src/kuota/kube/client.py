@@ -77,6 +77,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.close()
 
+    @property
+    def default_namespace(self) -> str:
+        return self._credentials.namespace
+
     async def request(
         self,
         method: str,
@@ -162,7 +166,7 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if time.monotonic() > self._renew_at:
             await self._renew()
-        server, tls, authorization, server_name, proxy = self._credentials
+        server, tls, authorization, server_name, proxy, _ = self._credentials
         headers = {"Accept": accept, "Content-Type": content_type}
         if authorization:
             headers["Authorization"] = authorization

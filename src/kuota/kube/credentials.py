@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ class Credentials(NamedTuple):
     authorization: str | None = None
     server_name: str | None = None
     proxy: str | None = None
+    namespace: str = "default"  # of the kubeconfig's context
 
 
 async def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
@@ -22,12 +24,14 @@ async def load_credentials(kubeconfig: str | None = None, context: str | None = 
 
     found: Any = client.Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG")
+    namespace = "default"
     try:
         if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(found)
         else:
             path = path or str(Path.home() / ".kube/config")
-            await config.load_kube_config(path, context, found, persist_config=False)
+            loader = await config.load_kube_config(path, context, found, persist_config=False)
+            namespace = loader.current_context["context"].get("namespace") or namespace
         tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
         if found.cert_file:
             tls.load_cert_chain(found.cert_file, found.key_file)
@@ -39,4 +43,11 @@ async def load_credentials(kubeconfig: str | None = None, context: str | None = 
     if not found.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     token = await found.get_api_key_with_prefix("BearerToken")
-    return Credentials(found.host.rstrip("/"), tls, token, found.tls_server_name, found.proxy)
+    return Credentials(found.host.rstrip("/"), tls, token, found.tls_server_name, found.proxy, namespace)
+
+
+def load_key_pair(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    with tempfile.TemporaryDirectory() as folder:  # OpenSSL reads keys only from files.
+        chain = Path(folder, "chain.pem")
+        chain.write_bytes(certificate + b"\n" + key)
+        tls.load_cert_chain(chain, password="")

@@ -42,13 +42,17 @@ _EVENTS = json.Decoder(_Event)
 
 
 async def pages(
-    client: Client, resource: Resource, params: dict[str, str] | None = None, accept: str = JSON
+    client: Client, resource: Resource, params: dict[str, str] | None = None, accept: str = JSON, namespace: str = ""
 ) -> AsyncIterator[Page]:
     """A consistent list, in pages, so that neither memory nor the event loop is taken all at once."""
     token = ""
     while True:
         query = {**(params or {}), "limit": _PAGE, "continue": token}
-        yield (page := json.decode(await client.request("GET", resource.path(), None, query, JSON, accept), type=Page))
+        yield (
+            page := json.decode(
+                await client.request("GET", resource.path(namespace), None, query, JSON, accept), type=Page
+            )
+        )
         if not (token := page.metadata.next_page):
             return
 

@@ -42,11 +42,11 @@ class WorkQueue:
         self._open = True
         self._dispatch()
 
-    async def close(self) -> None:
+    async def close(self, grace: float = 5) -> None:
         """Start nothing more, and give what is under way a moment to end."""
         self._open = False
         if self._running:
-            await asyncio.wait(self._running.values(), timeout=5)
+            await asyncio.wait(self._running.values(), timeout=grace)
         for task in self._running.values():
             task.cancel()
 

@@ -59,12 +59,6 @@ class Sandbox:
 
         await self.processes.await_ready("kuota", listening)
 
-    async def wait(self) -> None:
-        """Returns only by raising: when one of the processes has died."""
-        while True:
-            self.processes.check()
-            await asyncio.sleep(1)
-
 
 @asynccontextmanager
 async def bare_sandbox() -> AsyncIterator[Sandbox]:

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from kuota.api.checks import MULTIKUEUE_CONTROLLER
 from kuota.api.documents import Json, clone, dig, merge_patch, reach
 from kuota.api.meta import OwnerReference, Packed, Resource
 from kuota.api.resources import CRDS
@@ -63,6 +64,8 @@ class Operator:
         if packed is None or packed.metadata.deletion_timestamp:
             return None
         job = packed.unpack()
+        if MULTIKUEUE_CONTROLLER in (dig(job, "spec.managedBy"), dig(job, "spec.runPolicy.managedBy")):
+            return None
         pods = {key: self._pods.items[key] for key in self._pods_of.get(packed.metadata.uid, ())}
         ended, suspended = kind.ended(job["status"]), kind.suspended(job["spec"])
         roles = kind.roles(job["spec"], await self._runtime(packed, job["spec"]))

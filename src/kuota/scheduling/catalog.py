@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from kuota.api import quantity, validation
-from kuota.api.checks import AdmissionCheck
+from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
@@ -28,7 +28,7 @@ class Catalog:
         self.cohorts: dict[str, Node] = {}
         self.locals: dict[str, Local] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
-        self._active_checks: dict[str, bool] = {}
+        self._checks: dict[str, AdmissionCheck] = {}
         self._cohort_specs: dict[str, CohortSpec] = {}
         self._cohort_errors: dict[str, Inactive] = {}  # of the object itself
         self._broken_cohorts: dict[str, Inactive] = {}  # those, cycles, and all that hangs below
@@ -60,7 +60,7 @@ class Catalog:
                 _assign(self.flavors, name, Flavor(name, obj.spec), present)
                 self._touch_queues(lambda spec: name in spec.flavor_names)
             case AdmissionCheck():
-                _assign(self._active_checks, name, obj.active, present)
+                _assign(self._checks, name, obj, present)
                 self._touch_queues(lambda spec: any(rule.name == name for rule in spec.checks))
             case ClusterQueue():
                 self._set_queue(self.queue(name), obj if present else None)
@@ -217,9 +217,17 @@ class Catalog:
             if self.flavors[name].spec.topology_name:
                 lacking = validation.unsupported("spec.topologyName", "topology-aware placement")
                 return Inactive("TopologyNotFound", f"ResourceFlavor {name}: {lacking}")
-        if missing := [name for name in checks if name not in self._active_checks]:
+        if missing := [name for name in checks if name not in self._checks]:
             return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {', '.join(missing)} does not exist")
-        if idle := [name for name in checks if not self._active_checks[name]]:
+        controllers = [self._checks[name].spec.controller_name for name in checks]
+        if MULTIKUEUE_CONTROLLER in controllers:
+            if controllers.count(MULTIKUEUE_CONTROLLER) > 1:
+                return Inactive("MultipleMultiKueueAdmissionChecks", "it has more than one MultiKueue check")
+            if spec.checks[controllers.index(MULTIKUEUE_CONTROLLER)].on_flavors:
+                return Inactive("MultiKueueAdmissionCheckAppliedPerFlavor", "a MultiKueue check cannot have onFlavors")
+            if PROVISIONING_CONTROLLER in controllers:
+                return Inactive("MultiKueueWithProvisioningRequest", "a provisioning check belongs on the workers")
+        if idle := [name for name in checks if not self._checks[name].active]:
             return Inactive("AdmissionCheckInactive", f"AdmissionCheck {', '.join(idle)} is not active")
         return None
 

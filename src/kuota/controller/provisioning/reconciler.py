@@ -11,14 +11,13 @@ from kuota.api.checks import PROVISIONING_CONTROLLER, AdmissionCheck, Provisioni
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Metadata, Object, OwnerReference, Packed, object_key, with_condition
+from kuota.api.meta import Metadata, Object, OwnerReference, Packed, object_key
 from kuota.api.resources import NODES, POD_TEMPLATES, PROVISIONING_CONFIGS, PROVISIONING_REQUESTS, WORKLOADS
-from kuota.api.times import render_time
 from kuota.api.workload import CheckState, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.discovery import Discovery
 from kuota.controller.placement import placements
-from kuota.controller.provisioning.requests import FOR_REQUEST, MADE_FOR, Part, Wanted, resource_names
+from kuota.controller.provisioning.requests import FOR_REQUEST, Part, Wanted, resource_names
 from kuota.controller.provisioning.verdicts import verdict
 from kuota.controller.status import Draft
 from kuota.jobs.base import true_condition
@@ -64,10 +63,7 @@ class Provisioning:
                 "NoProvisioningAPI",
                 "The cluster does not serve autoscaling.x-k8s.io ProvisioningRequests",
             )
-        old, now = check.status.conditions, render_time(time.time())
-        new = with_condition(old, "Active", reason == "Active", reason, message, now, check.metadata.generation)
-        if new != old:
-            await self._caches.checks.patch(check.metadata, {"status": {"conditions": new}}, "status")
+        await self._caches.report_active(self._caches.checks, check, reason == "Active", reason, message)
 
     async def reconcile(self, key: str) -> float | None:
         workload = await self._caches.workloads.current(key)
@@ -140,11 +136,8 @@ class Provisioning:
 
     async def _record(self, workload: Workload, verdicts: dict[str, CheckState]) -> None:
         draft = Draft(workload, time.time())
-        draft.status.admission_checks = [
-            replace(new, last_transition_time=render_time(draft.now)) if new.state != old.state else new
-            for old in workload.status.admission_checks
-            for new in [verdicts.get(old.name, old)]
-        ]
+        for state in verdicts.values():
+            draft.decide(state)
         if patch := draft.patch():
             await self._caches.workloads.patch(workload.metadata, patch, "status")
 
@@ -165,9 +158,7 @@ class Provisioning:
         return check if check and check.spec.controller_name == PROVISIONING_CONTROLLER else None
 
     def _spec_of(self, check: AdmissionCheck) -> ProvisioningSpec | None:
-        ref = check.spec.parameters
-        right_kind = ref and (ref.api_group, ref.kind) == (names.GROUP, PROVISIONING_CONFIGS.kind)
-        config = self._configs.get("", ref.name) if ref and right_kind else None
+        config = self._configs.get("", check.parameters_of_kind(PROVISIONING_CONFIGS.kind))
         return config.spec if config else None
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -194,7 +185,7 @@ class Provisioning:
                     owner.name
                     if owner
                     else meta.annotations.get(names.WORKLOAD)
-                    if MADE_FOR in meta.annotations
+                    if names.MADE_FOR in meta.annotations
                     else None
                 ):
                     made = self._made.setdefault(key := object_key(meta.namespace, name), set())

@@ -10,13 +10,11 @@ from kuota.api.checks import ProvisioningSpec
 from kuota.api.config import ResourceRules
 from kuota.api.documents import Json, dig, put
 from kuota.api.meta import Metadata, OwnerReference, Resource
+from kuota.api.names import MADE_FOR
 from kuota.api.resources import WORKLOADS
 from kuota.api.workload import CheckState, Workload
 from kuota.jobs.templates import Placement, place
 
-# On a request and its templates: which reservation and which settings they were made for. Their
-# contents are never compared, so neither a policy engine nor a new exclusion makes them look stale.
-MADE_FOR = "kuota.dev/made-for"
 FOR_REQUEST = "kuota.dev/request"
 _LONGEST_NAME = 247
 _SCHEDULING_FIELDS = ("resources", "nodeSelector", "tolerations", "affinity", "resourceClaims")
@@ -51,7 +49,10 @@ class Wanted:
         return obj
 
     def matches(self, meta: Metadata) -> bool:
-        """Whether an object of the right name is current. One that Kueue made has no stamp, and is."""
+        """Whether an object of the right name is current. One that Kueue made has no stamp, and is.
+
+        Contents are never compared, so neither a policy engine nor a new exclusion makes one look stale.
+        """
         made_for = meta.annotations.get(MADE_FOR, self.stamp)
         # Once the nodes are there, new settings are no reason to give them up.
         same_reservation = made_for.rpartition("/")[0] == self.stamp.rpartition("/")[0]
@@ -59,10 +60,8 @@ class Wanted:
 
     @property
     def stamp(self) -> str:
-        stats = self.workload.status.scheduling_stats
-        evictions = sum(entry.count for entry in stats.evictions) if stats else 0
         settings = json.encode([self.spec.provisioning_class_name, self.parameters], order="sorted")
-        return f"{self.workload.metadata.uid}/{evictions}/{names.short_hash(settings.decode())}"
+        return f"{self.workload.stamp}/{names.short_hash(settings.decode())}"
 
     def covered(self) -> list[str]:
         """The pod sets that need nodes."""

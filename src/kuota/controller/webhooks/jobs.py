@@ -5,7 +5,8 @@ import time
 from msgspec import Raw, convert, json
 
 from kuota.api import names, resizing
-from kuota.api.documents import Json, json_patch, reach
+from kuota.api.checks import MULTIKUEUE_CONTROLLER
+from kuota.api.documents import Json, dig, json_patch, put, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.pods import PodTemplate, pod_requests
@@ -14,6 +15,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.job_store import JobStore
 from kuota.controller.job_workload import job_problems
+from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.scope import Scope
 from kuota.controller.sizing import Sizing
 from kuota.controller.webhooks.review import Request, Verdict
@@ -41,7 +43,9 @@ class JobHook:
         scope: Scope,
         default_queues: DefaultQueues,
         sizing: Sizing,
+        fleet: Fleet,
     ) -> None:
+        self._fleet = fleet
         self._sizing = sizing
         self._client, self._caches, self._jobs = client, caches, jobs
         self._scope, self._default_queues = scope, default_queues
@@ -94,21 +98,43 @@ class JobHook:
         job.hold()
         verdict = Verdict()
         verdict.problems += self._problems(job, verdict.warnings)
-        queue, queues = job.meta.labels.get(names.QUEUE), self._caches.local_queues
+        queue = job.meta.labels.get(names.QUEUE, "")
         namespace = job.meta.namespace
-        if queue and not (verdict.problems or queues.get(namespace, queue) or await queues.fetch(namespace, queue)):
+        if queue and not (verdict.problems or await self._catch_up_on(namespace, queue)):
             verdict.warnings.append(f"LocalQueue {queue} does not exist in this namespace; the job will wait for it")
+        path = job.managed_by_path
+        if (
+            path
+            and dig(job.obj, path, job.local_manager) == job.local_manager
+            and self._fleet.queue_check(namespace, queue)
+        ):
+            put(job.obj, path, MULTIKUEUE_CONTROLLER)
         return verdict
+
+    async def _catch_up_on(self, namespace: str, name: str) -> bool:
+        """Whether a LocalQueue exists. One that is applied together with its job may not be cached yet."""
+        caches = self._caches
+        local = caches.local_queues.get(namespace, name) or await caches.local_queues.fetch(namespace, name)
+        if local and (behind := local.spec.cluster_queue):
+            queue = caches.cluster_queues.get("", behind) or await caches.cluster_queues.fetch("", behind)
+            for rule in queue.spec.checks if queue else ():
+                if names.is_subdomain(rule.name) and not caches.checks.get("", rule.name):
+                    await caches.checks.fetch("", rule.name)
+        return local is not None
 
     def _judge_edit(self, job: Job, old: Job) -> Verdict:
         verdict = Verdict()
         was_queued, queued = self._selected(old), self._selected(job)
         if not (was_queued or queued):
             return verdict
-        for key in (names.QUEUE, names.MAX_EXEC_TIME, names.PREBUILT_WORKLOAD):
+        workload = self._caches.workloads.get(old.meta.namespace, old.meta.tag(names.POD_GROUP) or old.workload_name)
+        runs = old.running or bool(workload and workload.reservation and workload.status.cluster_name)
+        if old.dispatched and job.managed_by_path:  # A manifest that is applied again does not have it.
+            put(job.obj, job.managed_by_path, MULTIKUEUE_CONTROLLER)
+        for key in (names.QUEUE, names.MAX_EXEC_TIME, names.PREBUILT_WORKLOAD, names.CLUSTER_NAMES):
             changed = job.meta.tag(key) != old.meta.tag(key) or job.meta.labels.get(key) != old.meta.labels.get(key)
-            if changed and old.running and not old.progress().outcome:
-                verdict.problems.append(f"metadata.labels[{key}]: cannot be changed while the job runs")
+            if changed and runs and not old.progress().outcome:
+                verdict.problems.append(f"{key}: cannot be changed while the job runs")
         if job.gates_pods or (queued and not old.progress().outcome):
             as_written = json.encode(job.obj)
             job.guard(old)

@@ -9,6 +9,7 @@ from kuota.api.checks import AdmissionCheck
 from kuota.api.conversion import to_stored
 from kuota.api.documents import dig
 from kuota.api.meta import Object
+from kuota.api.multicluster import MultiKueueCluster, MultiKueueConfig
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.webhooks.review import Request, Verdict
@@ -31,6 +32,10 @@ class QueueHook:
                 written = json.decode(request.object)
                 if dig(written, "spec.admissionChecks") and dig(written, "spec.admissionChecksStrategy"):
                     problems.append("spec.admissionChecks: cannot be combined with admissionChecksStrategy")
+            case "MultiKueueConfig":
+                problems = list(validation.fleet_problems(_read(request.object, MultiKueueConfig)))
+            case "MultiKueueCluster":
+                problems = list(validation.worker_problems(_read(request.object, MultiKueueCluster)))
             case "AdmissionCheck":
                 problems = list(validation.check_problems(*_both(request, AdmissionCheck)))
             case _:

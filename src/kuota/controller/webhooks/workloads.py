@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import json
 
-from kuota.api import resizing
+from kuota.api import names, resizing
 from kuota.api.validation import workload_problems
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, Workload
 from kuota.controller.job_store import JobStore
@@ -29,6 +29,8 @@ class WorkloadHook:
         ours = self._jobs.job_of(old) is not None
         if new.status.admission != old.status.admission and (ours or new.status.admission):
             yield "status.admission: only kuota can change this"
+        if new.status.cluster_name != old.status.cluster_name:
+            yield "status.clusterName: only kuota can change this"
         for kind in (QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED):
             was, now = (workload.status.true(kind) is not None for workload in (old, new))
             gains = now if kind in (QUOTA_RESERVED, ADMITTED) else was
@@ -40,12 +42,16 @@ class WorkloadHook:
 
 
 def _records(old: Workload, new: Workload) -> Iterator[str]:
-    for key in (*resizing.RECORDS, *resizing.SETTINGS):
+    # Kueue, as a manager, passes on whatever it finds. Without a leeway the settings have no effect.
+    for key in (*resizing.RECORDS, *(() if names.ORIGIN in new.metadata.labels else resizing.SETTINGS)):
         if old.metadata.annotations.get(key) != new.metadata.annotations.get(key):
             yield f"metadata.annotations[{key}]: only kuota sets this on a Workload, from its job"
 
 
 def _frozen(old: Workload, new: Workload) -> Iterator[str]:
+    pins = {workload.metadata.annotations.get(names.CLUSTER_NAMES) for workload in (old, new)}
+    if len(pins) > 1 and old.reservation and (old.status.cluster_name or old.status.true(ADMITTED)):
+        yield f"metadata.annotations[{names.CLUSTER_NAMES}]: cannot be changed while the job runs"
     if old.reservation or resizing.REQUESTED in old.metadata.annotations:
         for field, was, now in (
             ("podSets", old.spec.pod_sets, new.spec.pod_sets),

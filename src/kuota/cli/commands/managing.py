@@ -1,0 +1,5 @@
+"""Sizing, checking and changing jobs and queues."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,61 @@
+"""Finds a job and its Workload from kubectl's KIND/NAME."""
+
+from msgspec import json
+
+from kuota.api import names
+from kuota.api.config import Configuration
+from kuota.api.errors import InvalidError, KuotaError
+from kuota.api.meta import Metadata, Packed, Resource
+from kuota.api.resources import WORKLOADS
+from kuota.api.workload import Workload
+from kuota.jobs.registry import frameworks_of
+from kuota.kube.client import Client
+from kuota.kube.informer import pages
+
+_SHORT_NAMES = {
+    "kwl": "workload",
+    "wl": "workload",
+    "po": "pod",
+    "sts": "statefulset",
+    "deploy": "deployment",
+    "js": "jobset",
+}
+
+
+def parse_reference(reference: str) -> tuple[Resource, str]:
+    kind, _, name = reference.partition("/")
+    word = kind.lower().partition(".")[0]
+    known = [WORKLOADS, *(adapter.resource for adapter in frameworks_of(Configuration()).known)]
+    found = [r for r in known if _SHORT_NAMES.get(word, word) in (r.kind.lower(), r.plural)]
+    if not (found and names.is_subdomain(name)):
+        raise InvalidError(
+            f"{reference!r} is not KIND/NAME, such as job/train. Kinds: {', '.join(r.kind.lower() for r in known)}"
+        )
+    return found[0], name
+
+
+async def find_job(client: Client, resource: Resource, namespace: str, name: str) -> Packed:
+    if (data := await client.get(resource, namespace, name)) is None:
+        raise KuotaError(f"there is no {resource.kind} {name} in namespace {namespace}")
+    return json.decode(data, type=Packed)
+
+
+async def find_workload(client: Client, resource: Resource, job: Metadata) -> Workload | None:
+    given = job.name if resource == WORKLOADS else job.tag(names.PREBUILT_WORKLOAD) or job.tag(names.POD_GROUP)
+    name = given or names.workload_name(resource.kind, resource.group, job.name, job.uid)
+    if data := await client.get(WORKLOADS, job.namespace, name):
+        return json.decode(data, type=Workload)
+    async for page in pages(
+        client, WORKLOADS, {"labelSelector": f"{names.JOB_UID}={job.uid}"}, namespace=job.namespace
+    ):
+        for raw in page.items or ():  # Kueue can be set to name them otherwise.
+            return json.decode(raw, type=Workload)
+    return None
+
+
+async def cluster_of(client: Client, namespace: str, reference: str) -> str:
+    resource, name = parse_reference(reference)
+    workload = await find_workload(client, resource, (await find_job(client, resource, namespace, name)).metadata)
+    if workload is None or not workload.status.cluster_name:
+        raise KuotaError(f"{reference} is on no worker cluster")
+    return workload.status.cluster_name
