@@ -12,6 +12,7 @@ from kuota.api.config import Configuration, split_address
 from kuota.api.errors import KuotaError
 from kuota.api.resources import CRDS, WORKLOADS
 from kuota.controller import servers
+from kuota.controller.aggregated import AggregatedApi, Route
 from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.discovery import Discovery
@@ -27,20 +28,24 @@ from kuota.controller.provisioning.reconciler import Provisioning
 from kuota.controller.queues import QueueReconciler
 from kuota.controller.scope import Scope
 from kuota.controller.sizing import Sizing
+from kuota.controller.tls import Tls
+from kuota.controller.visibility import Visibility
 from kuota.controller.webhooks.jobs import JobHook, judge_running_pod
 from kuota.controller.webhooks.queues import QueueHook
 from kuota.controller.webhooks.review import admission, convert
 from kuota.controller.webhooks.workloads import WorkloadHook
 from kuota.controller.workloads import WorkloadReconciler
-from kuota.install import hooks
+from kuota.install import aggregation, hooks
 from kuota.jobs.pods import Pod
 from kuota.jobs.registry import frameworks_of
-from kuota.kube.client import Client
+from kuota.kube.access import Authorizer
+from kuota.kube.client import ApiError, Client
 from kuota.kube.election import Election
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue, persist
 
 _WORKERS = 32
+_START_ATTEMPTS = 10
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +77,11 @@ class _Controller:
         self._ledger = Ledger(config, caches, jobs, self._sizing, self._fleet)
         self._metrics = Metrics(config, caches, self._ledger)
         self._default_queues = DefaultQueues(client, config, caches)
+        self._tls = Tls(client, config)
+        self._election = None
+        if config.leader_election.leader_elect:
+            self._election = Election(client, config.leader_election, config.namespace, servers.own_address(config))
+        self._api = AggregatedApi(self._tls, Authorizer(client), self._election)
 
     async def start(self) -> None:
         for resource in self._frameworks.refused if self._config.integrations.frameworks else ():
@@ -81,8 +91,7 @@ class _Controller:
             )
         # Listing objects that are stored as v1beta1 needs our own conversion webhook, so it comes first.
         await self._serve()
-        settings = self._config.leader_election
-        election = Election(self._client, settings, self._config.namespace) if settings.leader_elect else None
+        election = self._election
         standby = election is not None and not await election.attempt()
         if election and not standby:
             self._keep(election)
@@ -97,7 +106,7 @@ class _Controller:
 
     async def _serve(self) -> None:
         client, config, stack = self._client, self._config, self._stack
-        tls = await servers.serving_context(client, config)
+        await self._load_certificate()
         job_hook = JobHook(
             client,
             self._frameworks,
@@ -114,15 +123,36 @@ class _Controller:
             web.post(hooks.PODS_PATH, admission(judge_running_pod)),
             web.post(hooks.QUEUES_PATH, admission(QueueHook(self._default_queues).judge)),
             web.post(hooks.WORKLOADS_PATH, admission(WorkloadHook(self._jobs).judge)),
+            *self._api.serve(self._routes()),
         ]
-        await servers.listen(stack, (config.webhook.host, config.webhook.port), routes, tls)
+        await servers.listen(
+            stack, (config.webhook.host, config.webhook.port), routes, self._tls.listener(ask_for_certificate=True)
+        )
+        self._spawn(aggregation.announce(client))
         scrape = web.get("/metrics", servers.metrics_handler(client, self._metrics.registry))
-        await servers.listen(stack, split_address(config.metrics.bind_address), [scrape], tls)
+        await servers.listen(stack, split_address(config.metrics.bind_address), [scrape], self._tls.listener())
         health = config.health
         probes = {health.readiness_endpoint_name.strip("/"), health.liveness_endpoint_name.strip("/")}
         address = split_address(health.health_probe_bind_address)
         await servers.listen(stack, address, [web.get(f"/{name}", servers.alive) for name in probes])
         self._spawn(self._metrics.watch_loop())
+
+    async def _load_certificate(self) -> None:
+        for retries_left in reversed(range(_START_ATTEMPTS)):
+            try:
+                await self._tls.load()
+                break
+            except ApiError as error:
+                if not retries_left or error.status not in (0, 429, 500, 503, 504):
+                    raise
+                await asyncio.sleep(0.2)
+        self._spawn(self._tls.follow())
+
+    def _routes(self) -> list[Route]:
+        """What the aggregated API serves."""
+        return [
+            *Visibility(self._caches, self._ledger.scheduler).routes(),
+        ]
 
     def _keep(self, election: Election) -> None:
         self._spawn(election.keep())
@@ -174,5 +204,6 @@ class _Controller:
         for loop in (queues.run(), queues.sample_usage(), ledger.run()):
             self._spawn(loop)
         work.open()
+        self._api.leading = True
         gc.freeze()  # What has been loaded is long-lived, and need not be scanned again.
         log.info("scheduling", extra={"workloads": len(caches.workloads.items)})

@@ -1,5 +1,7 @@
 """The controller's listeners: webhooks, probes and metrics."""
 
+import os
+import socket
 import ssl
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
@@ -10,24 +12,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from kuota.api.config import Configuration
 from kuota.api.errors import KuotaError
 from kuota.controller.webhooks.review import Handler
-from kuota.install.serving_certificate import read_certificate
 from kuota.kube import access
 from kuota.kube.client import Client
-from kuota.kube.credentials import load_key_pair
 
 _LARGEST_REQUEST = 256 * 2**20  # The API server converts a whole list in one call.
 
 
-async def serving_context(client: Client, config: Configuration) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = (
-        ssl.TLSVersion.TLSv1_3 if config.tls.min_version == "VersionTLS13" else ssl.TLSVersion.TLSv1_2
-    )
-    try:
-        load_key_pair(context, *await read_certificate(client, config, "tls.crt", "tls.key"))
-    except ssl.SSLError:
-        raise KuotaError("the webhooks' tls.crt and tls.key are not a matching pair in PEM") from None
-    return context
+def own_address(config: Configuration) -> str:
+    """Where other replicas reach the webhook port."""
+    host = config.webhook.host
+    if host in ("", "0.0.0.0", "::"):
+        host = os.environ.get("POD_IP") or socket.gethostname()
+    return f"[{host}]:{config.webhook.port}" if ":" in host else f"{host}:{config.webhook.port}"
 
 
 async def listen(

@@ -9,6 +9,7 @@ from kuota.api.config import Configuration
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Resource
+from kuota.install import aggregation
 from kuota.install.crds import DEFINITIONS, crd
 from kuota.install.hooks import CONVERT_PATH, Endpoint, Registrations
 from kuota.install.serving_certificate import ensure_certificate, read_certificate
@@ -34,6 +35,7 @@ async def install(client: Client, config: Configuration, webhook_url: str | None
     registrations = Registrations(config, frameworks, endpoint, await own_username(client))
     await _replace(client, resources.VALIDATING_HOOKS, registrations.validating())
     await _replace(client, resources.MUTATING_HOOKS, registrations.mutating())
+    await aggregation.register(client, endpoint)
 
 
 async def install_crds(client: Client, crds: list[Json]) -> None:

@@ -1,11 +1,32 @@
 """Asks the API server who somebody is, and what they may do."""
 
+import time
+
 from msgspec import json
 
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Resource
 from kuota.api.resources import ACCESS_REVIEWS, SELF_REVIEWS, TOKEN_REVIEWS
 from kuota.kube.client import Client
+
+_TRUST_SECONDS = 10
+
+
+class Authorizer:
+    """Remembers each yes for a few seconds, so that those who poll do not use up the client's rate."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._granted: set[bytes] = set()
+        self._forget_at = 0.0
+
+    async def allows(self, user: Json, **attributes: Json) -> bool:
+        if time.monotonic() > self._forget_at:
+            self._granted, self._forget_at = set(), time.monotonic() + _TRUST_SECONDS
+        granted, question = self._granted, json.encode([user, attributes])
+        if question not in granted and await allowed(self._client, user, **attributes):
+            granted.add(question)
+        return question in granted
 
 
 async def own_username(client: Client) -> str:

@@ -8,14 +8,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from kuota.api.config import LeaderElection
-from kuota.api.documents import Json
+from kuota.api.documents import Json, dig
 from kuota.api.resources import LEASES
 from kuota.kube.client import ApiError, Client
 
+_ADDRESS = "kuota.dev/leader-address"
+
 
 class Election:
-    def __init__(self, client: Client, settings: LeaderElection, namespace: str) -> None:
+    def __init__(self, client: Client, settings: LeaderElection, namespace: str, address: str = "") -> None:
         self._client, self._settings = client, settings
+        self._metadata = {"annotations": {_ADDRESS: address}}
+        self.leader_address = ""  # the host and port of another replica that holds the Lease
         self._namespace = settings.resource_namespace or namespace
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._safe_until = 0.0
@@ -62,7 +66,9 @@ class Election:
         seconds = max(1, round(self._settings.lease_duration))
         spec: Json = {"holderIdentity": self._identity, "leaseDurationSeconds": seconds, "renewTime": now}
         if lease is None:
-            await self._client.create(LEASES, self._namespace, LEASES.new(name, spec=spec | {"acquireTime": now}))
+            lease = LEASES.new(name, spec=spec | {"acquireTime": now})
+            lease["metadata"] |= self._metadata
+            await self._client.create(LEASES, self._namespace, lease)
             return True
         held = lease["spec"]
         if held != self._seen[0]:
@@ -70,11 +76,13 @@ class Election:
         if held.get("holderIdentity") != self._identity:
             expired = time.monotonic() > self._seen[1] + held.get("leaseDurationSeconds", seconds)
             if held.get("holderIdentity") and not expired:
+                self.leader_address = dig(lease, "metadata.annotations", {}).get(_ADDRESS, "")
                 return False
+            self.leader_address = ""
             spec |= {"acquireTime": now, "leaseTransitions": held.get("leaseTransitions", 0) + 1}
         await self._update(lease, spec)
         return True
 
     async def _update(self, lease: Json, spec: Json) -> None:
-        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec}
+        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"], **self._metadata}, "spec": spec}
         await self._client.patch(LEASES, self._namespace, self._settings.resource_name, patch)

@@ -31,6 +31,8 @@ class ControlPlane:
         self.tokens = {user: secrets.token_hex(32) for user in (ADMIN, CONTROLLER)}
         for name, pem in certificates.issue(["127.0.0.1", "localhost"]).items():
             (folder / name).write_bytes(pem)
+        for name, pem in certificates.issue(["front-proxy"], client=True).items():
+            (folder / f"front-proxy-{name}").write_bytes(pem)
         (folder / "tokens.csv").write_text(
             "".join(f"{t},{user},{user},system:masters\n" for user, t in self.tokens.items())
         )
@@ -68,6 +70,13 @@ class ControlPlane:
             "--tls-private-key-file=tls.key",
             "--token-auth-file=tokens.csv",
             "--anonymous-auth=false",
+            "--proxy-client-cert-file=front-proxy-tls.crt",
+            "--proxy-client-key-file=front-proxy-tls.key",
+            "--requestheader-client-ca-file=front-proxy-ca.crt",
+            "--requestheader-allowed-names=kuota",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://127.0.0.1",
             "--service-account-key-file=tls.crt",

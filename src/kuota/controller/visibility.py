@@ -1,0 +1,92 @@
+"""Kueue's visibility API: who waits in a queue, and in what order."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from kuota.api.documents import Json
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Resource, object_key
+from kuota.controller.aggregated import Call, Route
+from kuota.controller.caches import Caches
+from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
+from kuota.kube.client import ApiError
+from kuota.scheduling.entries import Entry
+from kuota.scheduling.queues import Queue
+from kuota.scheduling.scheduler import Scheduler
+
+_DEFAULT_LIMIT = 1000
+_LONGEST_NUMBER = 18  # digits
+
+
+def in_order(queue: Queue) -> list[Entry]:
+    """All that wait, in the order in which they would be served if there were room."""
+    waiting = (entry for local in queue.locals.values() for entry in local.waiting)
+    return sorted(waiting, key=lambda entry: (queue.rank_of(entry.ticket.local_queue), entry.order))
+
+
+class Visibility:
+    def __init__(self, caches: Caches, scheduler: Scheduler) -> None:
+        self._caches, self._scheduler = caches, scheduler
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(
+                Resource(VISIBILITY_GROUP, version, "PendingWorkloadsSummary", plural, namespaced),
+                "get",
+                answer,
+                "pendingworkloads",
+            )
+            for version in VISIBILITY_VERSIONS
+            for plural, namespaced, answer in (
+                ("clusterqueues", False, self._of_cluster_queue),
+                ("localqueues", True, self._of_local_queue),
+            )
+        ]
+
+    async def _of_cluster_queue(self, call: Call) -> Json:
+        return self._summary(call, call.name)
+
+    async def _of_local_queue(self, call: Call) -> Json:
+        key = object_key(call.namespace, call.name)
+        if (local := self._caches.local_queues.items.get(key)) is None:
+            raise ApiError(404, f"LocalQueue {key} does not exist")
+        return self._summary(call, local.spec.cluster_queue or "", key)
+
+    def _summary(self, call: Call, cluster_queue: str, only: str = "") -> Json:
+        offset, limit = _number(call, "offset"), _number(call, "limit") or _DEFAULT_LIMIT
+        self._scheduler.refresh()
+        queue = self._scheduler.catalog.queues.get(cluster_queue)
+        if queue is None or not queue.exists:
+            raise ApiError(404, f"ClusterQueue {cluster_queue} does not exist")
+        return {"items": [self._item(*place) for place in islice(_places(queue, only), offset, offset + limit)]}
+
+    def _item(self, entry: Entry, in_cluster_queue: int, in_local_queue: int) -> Json:
+        namespace, _, name = entry.ticket.name.partition("/")
+        metadata: Json = {"name": name, "namespace": namespace}
+        if workload := self._caches.workloads.items.get(entry.ticket.name):
+            metadata["creationTimestamp"] = workload.metadata.creation_timestamp
+            metadata["ownerReferences"] = workload.metadata.owner_references
+        return {
+            "metadata": metadata,
+            "priority": entry.ticket.priority,
+            "localQueueName": entry.ticket.local_queue.partition("/")[2],
+            "positionInClusterQueue": in_cluster_queue,
+            "positionInLocalQueue": in_local_queue,
+        }
+
+
+def _places(queue: Queue, only: str) -> Iterator[tuple[Entry, int, int]]:
+    ahead = Counter[str]()
+    for position, entry in enumerate(in_order(queue)):
+        local_queue = entry.ticket.local_queue
+        if only in ("", local_queue):
+            yield entry, position, ahead[local_queue]
+        ahead[local_queue] += 1
+
+
+def _number(call: Call, name: str) -> int:
+    text = call.query.get(name) or "0"
+    if not (text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER):
+        raise InvalidError(f"{name} must be a whole number, 0 or more")
+    return int(text)
