@@ -13,6 +13,7 @@ from kuota.api.multicluster import MultiKueueCluster, MultiKueueConfig, pinned_c
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
 from kuota.api.selectors import LabelSelector
+from kuota.api.timing import timing_problems
 from kuota.api.workload import MAX_POD_SETS, PodSet, Workload
 
 Problems = Iterator[str]
@@ -56,6 +57,7 @@ def flavor_problems(flavor: ResourceFlavor) -> Problems:
 
 def cluster_queue_problems(queue: ClusterQueue) -> Problems:
     spec = queue.spec
+    yield from timing_problems("metadata.annotations", queue.metadata.annotations, "ClusterQueue")
     if spec.concurrent_admission_policy is not None:
         yield unsupported("spec.concurrentAdmissionPolicy", "concurrent admission")
     lonely = None if spec.cohort_name else "the queue is in no cohort"
@@ -71,12 +73,14 @@ def cluster_queue_problems(queue: ClusterQueue) -> Problems:
 
 
 def cohort_problems(cohort: Cohort) -> Problems:
+    yield from timing_problems("metadata.annotations", cohort.metadata.annotations, "Cohort")
     lonely = None if cohort.spec.parent_name else "the cohort has no parent"
     yield from _quota_problems(cohort.spec.resource_groups, lonely, lends_own_only=False)
     yield from _weight_problems(cohort.spec.fair_sharing)
 
 
 def local_queue_problems(queue: LocalQueue, old: LocalQueue | None = None) -> Problems:
+    yield from timing_problems("metadata.annotations", queue.metadata.annotations, "LocalQueue")
     if old and old.spec.cluster_queue != queue.spec.cluster_queue:
         yield "spec.clusterQueue: cannot be changed; make a new LocalQueue"
     yield from _weight_problems(queue.spec.fair_sharing)
@@ -129,6 +133,7 @@ def workload_problems(workload: Workload) -> Problems:
 
 
 def annotation_problems(field: str, annotations: Mapping[str, str]) -> Problems:
+    yield from timing_problems(field, annotations, "job")
     for key, value in annotations.items():
         if (feature := names.UNSUPPORTED_ANNOTATIONS.get(key)) and value != "false":
             yield unsupported(f"{field}[{key}]", feature)

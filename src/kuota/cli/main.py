@@ -1,6 +1,7 @@
 """The entry point."""
 
 import sys
+from pathlib import Path
 
 import click
 
@@ -20,6 +21,7 @@ def kuota() -> None:
 
 def main() -> None:
     try:
-        kuota(prog_name="kuota")
+        name = "kubectl kuota" if Path(sys.argv[0]).name == "kubectl-kuota" else "kuota"
+        kuota(prog_name=name, complete_var="_KUOTA_COMPLETE")
     except KuotaError as error:
         sys.exit(f"Error: {printable(str(error))}")

@@ -18,7 +18,7 @@ from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
 from kuota.api.pods import LimitRange
-from kuota.api.workload import PODS_READY, QUOTA_RESERVED, Workload
+from kuota.api.workload import ADMITTED, PODS_READY, QUOTA_RESERVED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.lifecycle import in_queue
@@ -124,12 +124,13 @@ class Ledger:
         if workload.reservation:
             self.admissions.pop(uid, None)
             self.attempted.discard(uid)
-            reserved = status.condition(QUOTA_RESERVED)
+            reserved, admitted = status.condition(QUOTA_RESERVED), status.true(ADMITTED)
             self.scheduler.hold(
                 *self.tickets.running(workload),
                 reserved.since if reserved else 0,
                 leaving=workload.evicted or uid in self.deleted,
                 ready=status.true(PODS_READY) is not None,
+                started=admitted.since if admitted else 0,
             )
         elif workload.finished or not in_queue(workload):
             self._remove(uid)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from kuota.api import names, quantity, resizing
+from kuota.api import names, quantity, resizing, timing
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
@@ -15,6 +15,7 @@ from kuota.controller.status import TO_STEP_DOWN
 from kuota.scheduling.demand import Meter
 from kuota.scheduling.entries import Admit, Assignment, Grant, Ticket
 from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.run_times import Basis, RunTime
 from kuota.scheduling.shapes import Shapes
 from kuota.sizing.offers import Offer
 
@@ -38,6 +39,7 @@ class Tickets:
             spec.priority or 0,
             queued_at(workload, self._pods_ready),
             _NO_SHAPES,
+            run_time=_run_time(workload),
         )
 
     def waiting(self, workload: Workload) -> Ticket:
@@ -89,6 +91,18 @@ class Tickets:
         patience = 0 if _stepped_down(workload) else patience
         shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
         return ticket._replace(shapes=self.meter.shapes(workload, offers), shrink_at=shrink_at)
+
+
+def _run_time(workload: Workload) -> RunTime | None:
+    annotations = workload.metadata.annotations
+    with suppress(InvalidError):
+        if declared := annotations.get(timing.EXPECTED_RUNTIME):
+            gpus = resizing.total_gpus(resizing.requested_pod_sets(workload)) if resizing.LEEWAY in annotations else 0
+            return RunTime(parse_duration(declared), Basis.DECLARED, gpus)
+    if limit := workload.spec.maximum_execution_time_seconds:
+        return RunTime(max(1, limit - (workload.status.accumulated_past_execution_time_seconds or 0)), Basis.LIMIT)
+    deadline = annotations.get(timing.DEADLINE, "")
+    return RunTime(int(deadline), Basis.LIMIT) if deadline.isdecimal() and 0 < len(deadline) < 12 else None
 
 
 def _stepped_down(workload: Workload) -> bool:

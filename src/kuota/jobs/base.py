@@ -16,6 +16,7 @@ from kuota.api.checks import MULTIKUEUE_CONTROLLER
 from kuota.api.documents import Json, clone, dig, put
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Metadata, OwnerReference, Resource
+from kuota.api.timing import DEADLINE
 from kuota.api.workload import PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.templates import Placement
@@ -135,6 +136,12 @@ class Job(ABC):
         return (
             None if self.dispatched else f"{self.managed_by_path} is not {MULTIKUEUE_CONTROLLER}; create the job again"
         )
+
+    def deadline_record(self) -> dict[str, str]:
+        """For its Workload, since a deadline hints at the run time."""
+        paths = ("spec.activeDeadlineSeconds", "spec.runPolicy.activeDeadlineSeconds")
+        deadline = next(filter(None, (dig(self.obj, path) for path in paths)), None)
+        return {DEADLINE: str(deadline)} if deadline else {}
 
     def pod_sets_on_worker(self, counts: list[int]) -> list[PodSet]:
         """For the copy of its Workload, at the admitted counts, which a worker may not change."""

@@ -5,7 +5,10 @@ from kuota.scheduling.entries import Decision, Entry, Grant, Wait
 from kuota.scheduling.line import Batch
 from kuota.scheduling.queues import Local, Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED
-from kuota.scheduling.reasons import Behind, Reason
+from kuota.scheduling.reasons import Reason
+from kuota.scheduling.run_times import RunTime, gpus_in
+
+_HOPELESS = ("ExceedsMaxQuota", "NoMatchingFlavor")
 
 
 class Books:
@@ -18,6 +21,14 @@ class Books:
 
     def local_of(self, entry: Entry) -> Local:
         return self.catalog.local(entry.ticket.local_queue)
+
+    def run_time(self, entry: Entry, gpus: int, cautious: bool = False) -> RunTime | None:
+        return entry.ticket.run_time or self.catalog.history.recall(entry.ticket.local_queue, gpus, cautious)
+
+    def expected_end(self, entry: Entry, cautious: bool = False) -> float | None:
+        assert entry.held
+        run_time = self.run_time(entry, gpus := gpus_in(entry.held.usage), cautious)
+        return entry.started + run_time.on(gpus) if run_time else None
 
     def enqueue(self, entry: Entry) -> None:
         """Put an entry without quota in its line, or beside it if something is in the way."""
@@ -34,7 +45,7 @@ class Books:
         self._stir(queue)
         if queue.strict:
             head = queue.head()
-            self.tell(entry, None if head and head.entries[0] is entry else Behind(queue.name))
+            self.tell(entry, None if head and head.entries[0] is entry else queue.behind)
         elif batch.entries[0] is not entry:
             self.tell(entry, batch.reason)
 
@@ -101,11 +112,13 @@ class Books:
         """Record why the head cannot start. Returns whether that lets another have a turn."""
         news = batch.reason is None or batch.reason.code != reason.code
         batch.reason = reason
-        for entry in batch.entries if news and not queue.strict else batch.entries[:1]:
+        # Backfill reserves nothing for a Workload that can never fit.
+        passable = not queue.strict or (queue.timing.backfill and reason.code in _HOPELESS)
+        for entry in batch.entries if news and passable else batch.entries[:1]:
             self.tell(entry, reason)
-        if not queue.strict:
+        if passable:
             queue.line.park(batch)
-        return not queue.strict
+        return passable
 
     def tell(self, entry: Entry, reason: Reason | None) -> None:
         told = entry.told

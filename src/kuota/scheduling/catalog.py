@@ -1,21 +1,35 @@
 """Keeps the queues and their trees in step with the objects that an admin edits."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from kuota.api import quantity, validation
 from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
+from kuota.api.times import render_time
+from kuota.api.timing import Budget, Timing, timing_of, timing_problems
 from kuota.scheduling.flavors import Flavor
 from kuota.scheduling.past_usage import PastUsage
 from kuota.scheduling.queues import Inactive, Local, Queue, Tree
 from kuota.scheduling.quota import Node, recompute
 from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.run_times import History
 
 MAX_TREE_DEPTH = 64
+K = TypeVar("K")
 T = TypeVar("T")
+
+
+class Excerpt(NamedTuple):
+    """All that it takes to rebuild one tree elsewhere."""
+
+    objects: list[Object]
+    namespaces: dict[str, Mapping[str, str]]
+    history: History
+    past_usage: dict[str, PastUsage]
+    closed: list[tuple[float, str]]  # until when; a ClusterQueue's name, or a LocalQueue's key
 
 
 class Catalog:
@@ -27,6 +41,10 @@ class Catalog:
         self.queues: dict[str, Queue] = {}
         self.cohorts: dict[str, Node] = {}
         self.locals: dict[str, Local] = {}
+        self.history = History()
+        self.budgeted: dict[Queue | Local, Budget] = {}
+        self.closed: dict[Queue | Local, float] = {}  # until when, for want of budget
+        self._objects: dict[tuple[type, str], Object] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._checks: dict[str, AdmissionCheck] = {}
         self._cohort_specs: dict[str, CohortSpec] = {}
@@ -55,6 +73,7 @@ class Catalog:
     def apply(self, obj: Object, present: bool = True) -> None:
         """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
         name = obj.metadata.name
+        _assign(self._objects, (type(obj), obj.metadata.key), obj, present)
         match obj:
             case ResourceFlavor():
                 _assign(self.flavors, name, Flavor(name, obj.spec), present)
@@ -94,7 +113,42 @@ class Catalog:
                 "Misconfigured",
                 f"The namespaceSelector of ClusterQueue {queue.name} does not select {namespace}",
             )
+        for payer, called in ((local, f"LocalQueue {name}"), (queue, f"ClusterQueue {queue.name}")):
+            if until := self.closed.get(payer):
+                spent = f"{called} has spent its budget of {self.budgeted[payer]}"
+                return Obstacle("BudgetSpent", f"{spent}; the next period begins at {render_time(until)}")
         return None
+
+    def close(self, queue: Queue | Local, until: float | None) -> None:
+        """Keep new Workloads out of a queue whose budget is spent; or, with None, let them in again."""
+        if self.closed.get(queue) != until:
+            _assign(self.closed, queue, until, True)
+            self._edited_locals |= dict.fromkeys(queue.locals.values() if isinstance(queue, Queue) else [queue])
+
+    def excerpt(self, tree: Tree) -> Excerpt:
+        locals_ = [local for queue in tree.queues for local in queue.locals.values()]
+        keys: list[tuple[type, str]] = [(ResourceFlavor, name) for name in self.flavors]
+        keys += [(AdmissionCheck, name) for name in self._checks]
+        keys += [(ClusterQueue if isinstance(node, Queue) else Cohort, node.name) for node in tree.root.subtree()]
+        keys += [(LocalQueue, local.key) for local in locals_]
+        names: dict[Queue | Local, str] = {queue: queue.name for queue in tree.queues}
+        names.update({local: local.key for local in locals_})
+        return Excerpt(
+            [self._objects[key] for key in keys if key in self._objects],
+            dict(self._namespaces),
+            self.history.excerpt([local.key for local in locals_]),
+            {local.key: local.past.copy() for local in locals_ if local.past},
+            [(until, names[queue]) for queue, until in self.closed.items() if queue in names],
+        )
+
+    def adopt(self, excerpt: Excerpt) -> None:
+        """Fill an empty catalog."""
+        self._namespaces, self.history = excerpt.namespaces, excerpt.history
+        for obj in excerpt.objects:
+            self.apply(obj)
+        for key, past in excerpt.past_usage.items():
+            self.locals[key].past = past.copy()
+        self.closed = {self.locals.get(name) or self.queues[name]: until for until, name in excerpt.closed}
 
     def refresh(self) -> tuple[list[Tree], list[Local]]:
         """Rebuild what the edits touched. Returns the new trees, and the LocalQueues to look at again."""
@@ -126,6 +180,7 @@ class Catalog:
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
         queue.fault = _invalid(validation.cluster_queue_problems(obj)) if obj else None
         queue.set_quota(*(([], None) if queue.fault else (spec.resource_groups, spec.fair_sharing)))
+        queue.timing = self._read_timing(queue, obj)
         if obj and obj.metadata.deletion_timestamp:
             queue.fault = Inactive("Terminating", "it is being deleted")
         elif spec.stop_policy != "None":
@@ -144,6 +199,7 @@ class Catalog:
         _assign(self._cohort_errors, name, error, error is not None)
         cohort = self._cohort(name)
         cohort.set_quota(spec.resource_groups, spec.fair_sharing)
+        cohort.timing = timing_of(obj.metadata.annotations) if obj and not error else Timing()
         self._edited[cohort] = None
         # One edit can make or break a cycle far above other cohorts, so all are linked anew.
         was, self._broken_cohorts = self._broken_cohorts, {}
@@ -193,14 +249,25 @@ class Catalog:
             del before.locals[local.key]
         local.spec = obj.spec if obj else None
         self._edited_locals[local] = None
+        self._read_timing(local, obj)
         if obj is None:
             local.past = None
+            self.history.forget(local.key)
             return
         if obj.spec.cluster_queue:
             self.queue(obj.spec.cluster_queue).locals[local.key] = local
         local.weight = max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
         if self._past_usage and local.past is None:
             local.past = PastUsage.restored(self._past_usage, obj)
+
+    def _read_timing(self, queue: Queue | Local, obj: Object | None) -> Timing:
+        annotations = obj.metadata.annotations if obj else {}
+        # The webhook refuses malformed ones. A ClusterQueue that has them all the same is inactive.
+        timing = Timing() if any(timing_problems("", annotations, type(obj).__name__)) else timing_of(annotations)
+        _assign(self.budgeted, queue, timing.budget, True)
+        if timing.budget is None:
+            self.closed.pop(queue, None)
+        return timing
 
     def _resolve(self, queue: Queue) -> None:
         spec = queue.spec
@@ -237,7 +304,7 @@ def _invalid(problems: Iterable[str], prefix: str = "") -> Inactive | None:
     return Inactive("Invalid", prefix + text) if (text := "; ".join(problems)) else None
 
 
-def _assign(table: dict[str, T], key: str, value: T | None, present: bool) -> None:
+def _assign(table: dict[K, T], key: K, value: T | None, present: bool) -> None:
     if present and value is not None:
         table[key] = value
     else:

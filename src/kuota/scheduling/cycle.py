@@ -1,19 +1,23 @@
 """One round of scheduling in one tree: the head of each queue gets one turn."""
 
+import math
 from functools import partial
 from itertools import count
 
 from kuota.api.config import Configuration
 from kuota.scheduling import fair_share, reclaim
+from kuota.scheduling.backfill import Backfill, overrunners
 from kuota.scheduling.books import Books
 from kuota.scheduling.entries import Admit, Entry, Grant, Grow, Preempt
 from kuota.scheduling.growth import larger_grant
+from kuota.scheduling.outlook import first_opening
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
-from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, Behind, Yielding
+from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, Yielding
+from kuota.scheduling.run_times import Basis, gpus_of
 from kuota.scheduling.turns import Head, owners_first, poorest_first
-from kuota.scheduling.victims import Search, restore
+from kuota.scheduling.victims import Need, Search, Victim, restore
 
 
 class Cycle:
@@ -31,7 +35,7 @@ class Cycle:
         self._now = 0.0
 
     def run(self, tree: Tree, now: float) -> None:
-        self._now = now
+        self._now = tree.now = now
         if tree.released:
             tree.released = False
             self._start_preemptors(tree)
@@ -41,7 +45,7 @@ class Cycle:
             tree.awake |= tree.expectant
             tree.expectant.clear()
         heads, parked = self._plan_heads(tree)
-        if self._take_turns(heads) or parked:
+        if self._take_turns(heads, last=not (parked or tree.next_up)) or parked:
             self._books.due[tree] = None
         elif tree.next_up:
             # As in Kueue, freed quota is offered first to the heads of StrictFIFO queues and to
@@ -62,7 +66,11 @@ class Cycle:
                 self._books.wake(queue.tree)
 
     def planner(self, entry: Entry, queue: Queue, preempting: bool = True, borrowing: bool = True) -> Planner:
-        return Planner(entry, queue, self._search if preempting else None, self._fair, self._lenient, borrowing)
+        search = self._search_with_backfill if queue.timing.backfill else self._search
+        return Planner(entry, queue, search if preempting else None, self._fair, self._lenient, borrowing)
+
+    def _search_with_backfill(self, need: Need) -> list[Victim]:
+        return overrunners(self._books, need) or self._search(need)
 
     def _start_preemptors(self, tree: Tree) -> None:
         for entry, queue in list(tree.claims.items()):
@@ -96,15 +104,33 @@ class Cycle:
             if (batch := queue.head()) is None:
                 del tree.awake[queue]
                 continue
-            plan = self.planner(batch.entries[0], queue).plan()
+            plan = self._worthwhile(batch.entries[0], queue, self.planner(batch.entries[0], queue).plan())
             if plan.fit is Fit.NEVER or (plan.fit is Fit.BLOCKED and not _must_guard(queue)):
-                parked |= self._books.refuse(queue, batch, plan.reason)
-            else:
-                heads.append(Head(queue, batch, batch.entries[0], plan))
+                passable = self._books.refuse(queue, batch, plan.reason)
+                parked |= passable
+                if passable or not queue.timing.backfill:
+                    continue
+                plan = plan._replace(fit=Fit.BLOCKED)
+            heads.append(Head(queue, batch, batch.entries[0], plan))
         return heads, parked
 
-    def _take_turns(self, heads: list[Head]) -> bool:
-        """Returns whether anything changed that another cycle could build on."""
+    def _worthwhile(self, entry: Entry, queue: Queue, plan: Plan) -> Plan:
+        """The plan, unless it starts a job small that cannot resume and would end sooner by waiting."""
+        run_time, full = entry.ticket.run_time, entry.ticket.shapes.listed[0]
+        if not run_time or run_time.basis is Basis.LIMIT or entry.ticket.grow_after is not None:
+            return plan
+        if plan.fit <= Fit.BLOCKED or plan.grant.shape == full:
+            return plan
+        planner = self.planner(entry, queue, preempting=False)
+        opening = first_opening(self._books, queue.tree, lambda: planner.plan_shape(full), unknown=math.inf)
+        if not opening or opening.at + run_time.on(gpus_of(full)) >= self._now + run_time.on(gpus_of(plan.grant.shape)):
+            return plan
+        if opening.at > self._now:
+            queue.tree.revisit(opening.at)
+        return Plan(Fit.BLOCKED, 0, opening.grant, [], AwaitingFullSize(opening.at))
+
+    def _take_turns(self, heads: list[Head], last: bool) -> bool:
+        """Returns whether anything changed that another cycle could build on. If `last`, no queue is yet to wake."""
         changed = False
         guarded: list[tuple[Queue, Usage]] = []
         for head in (poorest_first if self._fair else owners_first)(heads):
@@ -134,23 +160,37 @@ class Cycle:
             else:
                 self._admit(entry, queue, plan.grant)
                 changed = True
+        if last and not (changed or self.unready):
+            changed = any(self._backfill(head, dict(guarded)) for head in heads if head.queue.timing.backfill)
         for queue, usage in guarded:
             queue.charge(usage, PLANNED, -1)
         return changed
+
+    def _backfill(self, head: Head, guarded: dict[Queue, Usage]) -> bool:
+        """What other queues guard stays guarded. Returns whether anyone passed the head."""
+        queue, passed = head.queue, False
+        queue.charge(guarded.get(queue, {}), PLANNED, -1)
+        planner = partial(self.planner, queue=queue, preempting=False)
+        for entry, plan in Backfill(self._books, queue, head.entry, planner).passers():
+            if self._worthwhile(entry, queue, plan) is plan and not self.unready:
+                self._admit(entry, queue, plan.grant)
+                passed = True
+        queue.charge(guarded.get(queue, {}), PLANNED)
+        return passed
 
     def _stall(self, head: Head, guard: Queue) -> None:
         head.batch.reason = Yielding(guard.name)
         self._books.tell(head.entry, head.batch.reason)
         for entry in head.queue.line:
             if entry.told is None:
-                self._books.tell(entry, Behind(head.queue.name))
+                self._books.tell(entry, head.queue.behind)
 
     def _admit(self, entry: Entry, queue: Queue, grant: Grant) -> None:
         books = self._books
         books.plan(entry, grant)
         books.hold(entry, grant)
         books.dequeue(entry)
-        entry.since, entry.told = (self._now, next(self.sequence)), None
+        entry.since, entry.started, entry.told = (self._now, next(self.sequence)), self._now, None
         self.note_readiness(entry, ready=False)
         if queue.takes_turns and (past := books.local_of(entry).past):
             past.note_admission(grant.usage)

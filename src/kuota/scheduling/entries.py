@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from kuota.scheduling.quota import Usage
 from kuota.scheduling.reasons import Obstacle, Preemption, Reason
-from kuota.scheduling.shapes import Shape, Shapes
+from kuota.scheduling.run_times import RunTime
+from kuota.scheduling.shapes import Pods, Shape, Shapes
 
 
 class Ticket(NamedTuple):
@@ -20,6 +21,7 @@ class Ticket(NamedTuple):
     obstacle: Obstacle | None = None
     shrink_at: float = 0  # until then it accepts only its first shape
     grow_after: float | None = None  # the least run time before a restart at a better shape; None for never
+    run_time: RunTime | None = None
 
 
 class Assignment(NamedTuple):
@@ -47,6 +49,19 @@ class Grant(NamedTuple):
                 usage[flavor, resource] = usage.get((flavor, resource), 0) + assignment.amounts[resource]
         return cls(queue, tuple(assignments), usage, shape)
 
+    def likely_shape(self) -> Shape:
+        """Pods that would take the same quota."""
+        return tuple(
+            Pods(
+                name,
+                replicas,
+                tuple((r, n // replicas) for r, n in amounts.items() if r != "pods"),
+                flavors=frozenset(flavors.values()),
+            )
+            for name, replicas, flavors, amounts in self.assignments
+            if replicas
+        )
+
 
 @dataclass(slots=True, eq=False)
 class Entry:
@@ -59,6 +74,7 @@ class Entry:
     planned: Grant | None = None
     held: Grant | None = None
     since: tuple[float, int] = (0, 0)  # when it got its quota, and a tie-breaker
+    started: float = 0  # when it was admitted, which admission checks may put later
     obstacle: Obstacle | None = None
     holding_out: bool = False  # for its first shape
     growing: bool = False  # `planned` is the larger grant that it is being restarted for

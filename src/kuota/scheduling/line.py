@@ -1,7 +1,7 @@
 """The line of Workloads that wait in one ClusterQueue."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -46,6 +46,9 @@ class Line:
 
     def batch_of(self, entry: Entry) -> Batch | None:
         return self._batch_of.get(entry)
+
+    def batches(self) -> Iterable[Batch]:
+        return self._batches.values()
 
     def add(self, entry: Entry, lane_name: str) -> Batch:
         lane = self._lanes.setdefault(lane_name, _Lane())
@@ -95,7 +98,9 @@ class Line:
 
 
 def _likeness(entry: Entry, lane: str) -> Hashable:
-    return (lane, entry.ticket.priority, entry.shapes)
+    # Whether a smaller size is worth taking depends on the run time.
+    run_time = entry.ticket.run_time if len(entry.ticket.shapes.listed) > 1 else None
+    return (lane, entry.ticket.priority, entry.shapes, run_time, run_time and entry.ticket.grow_after)
 
 
 def _discard(batches: list[Batch], batch: Batch) -> bool:

@@ -27,6 +27,9 @@ class PastUsage:
         consumed = {name: float(quantity.parse(amount)) for name, amount in saved.consumed_resources.items()}
         return cls(settings, consumed, parse_time(saved.last_update))
 
+    def copy(self) -> "PastUsage":
+        return PastUsage(self._settings, self.consumed, self.sampled_at)
+
     def rank(self, weight: float) -> float:
         """The lower, the sooner the LocalQueue is served."""
         weights = self._settings.resource_weights

@@ -45,6 +45,7 @@ class Planner:
     ) -> None:
         """Without `search`, nobody is preempted. `lenient` ignores resources that the queue lacks."""
         self._borrowing = borrowing
+        self._protections: list[float] = []
         self._entry, self._queue, self._search, self._lenient = entry, queue, search, lenient
         policy = queue.spec.preemption
         self._preempts_to_borrow = policy.borrow_within_cohort.policy != "Never" or (
@@ -93,13 +94,17 @@ class Planner:
         if fit < Fit.VACATING:
             short = [slot for slot, amount in usage.items() if amount > max(0, queue.free(slot, PLANNED))]
             if self._search and (fit > Fit.BLOCKED or len(short) > 1):
-                victims = self._search(Need(self._entry, queue, usage, short))
+                victims = self._search(Need(self._entry, queue, usage, short, self._protections))
             if fit > Fit.BLOCKED and not victims:
                 # There are victims for each resource alone, but not for all together. Try the other flavors.
                 other = self.plan_shape(shape, avoid | {flavor for flavor, _ in short})
                 if other.fit > Fit.BLOCKED:
                     return other
             fit = Fit.PREEMPTING if victims else Fit.BLOCKED
+        if self._protections:
+            queue.tree.revisit(min(self._protections))
+            if isinstance(reason, NoRoom):
+                reason.protected_until = min(self._protections)
         return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
 
     def likely_grant(self, shape: Shape) -> Grant:
@@ -180,10 +185,17 @@ class Planner:
         lacks.append(Shortage(*slot, amount, free, queue.ceiling[slot]))
         if amount <= planned:
             return _Option(Fit.VACATING if self._search else Fit.NEVER, lender.height)
-        entitled = amount <= queue.nominal[slot] or lender.parent is not None or self._preempts_to_borrow
+        entitled = (
+            amount <= queue.nominal[slot]
+            or lender.parent is not None
+            or self._preempts_to_borrow
+            or queue.timing.backfill
+        )
         if amount > queue.ceiling[slot] or not entitled:
             return _Option(Fit.NEVER)
-        victims = self._search(Need(self._entry, queue, {slot: amount}, (slot,))) if self._search else []
+        victims = (
+            self._search(Need(self._entry, queue, {slot: amount}, (slot,), self._protections)) if self._search else []
+        )
         if not victims:
             return _Option(Fit.BLOCKED, lender.height)
         for victim in victims:

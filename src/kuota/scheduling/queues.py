@@ -1,5 +1,6 @@
 """The live state of LocalQueues, ClusterQueues and the trees that they form."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from kuota.scheduling.flavors import Flavor
 from kuota.scheduling.line import Batch, Line
 from kuota.scheduling.past_usage import PastUsage
 from kuota.scheduling.quota import Node
+from kuota.scheduling.reasons import Behind, MayNotPass, Reason
 
 
 class Inactive(NamedTuple):
@@ -55,7 +57,12 @@ class Queue(Node):
 
     @property
     def strict(self) -> bool:
-        return self.spec.queueing_strategy == "StrictFIFO"
+        """Whether a blocked head holds up the line. Backfill makes its own exceptions."""
+        return self.spec.queueing_strategy == "StrictFIFO" or self.timing.backfill
+
+    @property
+    def behind(self) -> Reason:
+        return (MayNotPass if self.timing.backfill else Behind)(self.name)
 
     def head(self) -> Batch | None:
         return self.line.head(self.rank_of)
@@ -82,3 +89,8 @@ class Tree:
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.
     # A pair never meets twice, so evictions always come to an end.
     duels: set[frozenset[str]] = field(default_factory=set)
+    now: float = 0  # as of the last cycle
+    revisit_at: float = math.inf  # when time alone may change what that cycle decided
+
+    def revisit(self, at: float) -> None:
+        self.revisit_at = min(self.revisit_at, at)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kuota.api import quantity
 from kuota.api.queues import FairSharing, ResourceGroup
+from kuota.api.timing import Timing
 
 Slot = tuple[str, str]  # flavor, resource
 Usage = dict[Slot, int]
@@ -31,6 +32,7 @@ class Node:
         self.parent: Node | None = None
         self.children: dict[Node, None] = {}
         self.weight = 1.0
+        self.timing = Timing()
         self.nominal: Usage = {}
         self.borrowing_limit: Usage = {}
         self.lending_limit: Usage = {}

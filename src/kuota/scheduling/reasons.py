@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple
 
 from kuota.api.quantity import render
+from kuota.api.times import render_time
 
 
 class Preemption(StrEnum):
@@ -12,6 +13,7 @@ class Preemption(StrEnum):
     RECLAIM = "InCohortReclamation"
     FAIR_SHARING = "InCohortFairSharing"
     WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
+    OVERRUN = "OverranBackfill"
 
     @property
     def explanation(self) -> str:
@@ -20,6 +22,7 @@ class Preemption(StrEnum):
             Preemption.RECLAIM: "whose ClusterQueue is taking back quota that it lent",
             Preemption.FAIR_SHARING: "whose ClusterQueue has less than its fair share",
             Preemption.WHILE_BORROWING: "which has a higher priority for borrowed quota",
+            Preemption.OVERRUN: "which it passed on the promise of a run time that it has overrun",
         }[self]
 
 
@@ -85,13 +88,17 @@ class NoRoom(Reason):
     queue: str
     pod_set: str
     lacks: tuple[Lack, ...]
+    protected_until: float | None = None  # the first moment at which it may preempt someone that it now may not
 
     def __post_init__(self) -> None:
         codes = {lack.code for lack in self.lacks}
         self.code = next((c for c in ("WaitingForQuota", "ExceedsMaxQuota") if c in codes), "NoMatchingFlavor")
 
     def __str__(self) -> str:
-        return f"Pod set {self.pod_set} does not fit in ClusterQueue {self.queue}: " + "; ".join(map(str, self.lacks))
+        causes = list(map(str, self.lacks))
+        if self.protected_until:
+            causes.append(f"a Workload that it could preempt is protected until {render_time(self.protected_until)}")
+        return f"Pod set {self.pod_set} does not fit in ClusterQueue {self.queue}: {'; '.join(causes)}"
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,24 @@ class Behind(Reason):
 
     def __str__(self) -> str:
         return f"A Workload ahead of it in ClusterQueue {self.queue} has to start first"
+
+
+class MayNotPass(Behind):
+    """In a queue with backfill."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; it may pass only if it fits and is expected not to delay that one"
+
+
+@dataclass(frozen=True)
+class AwaitingFullSize(Reason):
+    """It could start small, but cannot resume, and so could not grow later."""
+
+    free_at: float
+    code = "WaitingForFullSize"
+
+    def __str__(self) -> str:
+        return f"It waits for its full size, due at {render_time(self.free_at)}, since starting small would end later"
 
 
 @dataclass(frozen=True)

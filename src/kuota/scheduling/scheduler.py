@@ -1,5 +1,6 @@
 """The one owner of all quota state. Tell it what happened, then `step` it while it is `busy`."""
 
+import math
 from heapq import heappop, heappush
 from itertools import count
 
@@ -11,22 +12,25 @@ from kuota.scheduling.entries import Admit, Decision, Entry, Grant, Ticket
 from kuota.scheduling.growth import better_shapes
 from kuota.scheduling.queues import Local, Queue
 from kuota.scheduling.quota import PLANNED
-from kuota.scheduling.reasons import VACATING, Behind, Reason
+from kuota.scheduling.reasons import VACATING, Reason
+
+_QUEUE = "queue/"
 
 
 class Scheduler:
     def __init__(self, config: Configuration) -> None:
+        self.config = config
         self.catalog = Catalog(config)
         self.entries: dict[str, Entry] = {}  # by UID
-        self._books = Books(self.catalog)
-        self._cycle = Cycle(self._books, config)
+        self.books = Books(self.catalog)
+        self._cycle = Cycle(self.books, config)
         self._arrivals = count()
-        self._alarms: list[tuple[float, str]] = []  # a heap
+        self._alarms: list[tuple[float, str]] = []  # a heap, for UIDs and for queues
         self._alarm_set: set[tuple[float, str]] = set()
 
     @property
     def busy(self) -> bool:
-        return bool(self._books.due or self._books.decisions) or self.catalog.stale
+        return bool(self.books.due or self.books.decisions) or self.catalog.stale
 
     @property
     def next_alarm(self) -> float | None:
@@ -38,17 +42,22 @@ class Scheduler:
 
     def step(self, now: float) -> list[Decision]:
         """Run one cycle in one tree, which is short enough not to hold up an event loop."""
-        books = self._books
+        books = self.books
         self.refresh()
         while self._alarms and self._alarms[0][0] <= now:
             at, uid = heappop(self._alarms)
             self._alarm_set.discard((at, uid))
             if uid in self.entries:
                 self._ring(self.entries[uid], now)
+            elif uid.startswith(_QUEUE) and (queue := self.catalog.queues.get(uid.removeprefix(_QUEUE))):
+                books.wake(queue.tree)
         if books.due:
             tree = next(iter(books.due))
             del books.due[tree]
             self._cycle.run(tree, now)
+            if tree.revisit_at < math.inf:
+                self._set_alarm(tree.revisit_at, _QUEUE + tree.queues[0].name)
+                tree.revisit_at = math.inf
         decisions, books.decisions = books.decisions, []
         for decision in decisions:
             if isinstance(decision, Admit) and decision.ticket.uid in self.entries:
@@ -61,9 +70,9 @@ class Scheduler:
         if known and not entry.held and entry.ticket == ticket:
             return
         if entry.growing and entry.planned and self._may_keep_claim(entry, ticket):
-            self._books.hold(entry, None)
+            self.books.hold(entry, None)
             entry.ticket = ticket
-            self._books.await_claim(entry)
+            self.books.await_claim(entry)
             self._cycle.note_readiness(entry, ready=True)
             return
         if entry.planned or not entry.held:  # It is not merely back from an eviction.
@@ -71,13 +80,22 @@ class Scheduler:
         self._vacate(entry)
         entry.ticket, entry.holding_out = ticket, ticket.shrink_at > 0
         if entry.holding_out:
-            self._set_alarm(ticket.shrink_at, entry)
-        self._books.enqueue(entry)
+            self._set_alarm(ticket.shrink_at, ticket.uid)
+        self.books.enqueue(entry)
 
-    def hold(self, ticket: Ticket, grant: Grant, since: float, *, leaving: bool = False, ready: bool = True) -> None:
+    def hold(
+        self,
+        ticket: Ticket,
+        grant: Grant,
+        since: float,
+        *,
+        leaving: bool = False,
+        ready: bool = True,
+        started: float = 0,
+    ) -> None:
         """The Workload holds quota, whether or not this scheduler gave it. `leaving` ones are stopping."""
         entry, _ = self._entry(ticket)
-        books = self._books
+        books = self.books
         if entry.ticket.local_queue != ticket.local_queue:
             self._vacate(entry)
         if entry.held is None:
@@ -87,7 +105,7 @@ class Scheduler:
             leaving = True  # A preemption stands, even before its record can be seen.
         elif ticket.priority < entry.ticket.priority:
             books.wake(self.catalog.queue(grant.queue).tree)
-        entry.ticket, entry.told = ticket, None
+        entry.ticket, entry.told, entry.started = ticket, None, started or since
         if changed := (entry.held is None or (entry.held.queue, entry.held.usage) != (grant.queue, grant.usage)):
             books.hold(entry, grant)
         if (changed or leaving) and not entry.growing:
@@ -117,11 +135,12 @@ class Scheduler:
             return None
         if entry.planned:
             return VACATING
-        if (queue := self._books.lined_up_in.get(entry)) is None:
+        if (queue := self.books.lined_up_in.get(entry)) is None:
             return entry.obstacle
         head, batch = queue.head(), queue.line.batch_of(entry)
-        if queue.strict and head and head.entries[0] is not entry:
-            return Behind(queue.name)
+        parked = queue.timing.backfill and batch and head and batch.order < head.order
+        if queue.strict and head and head.entries[0] is not entry and not parked:
+            return queue.behind
         return (batch.reason if batch else None) or entry.told
 
     def sample_usage(self, now: float) -> None:
@@ -131,19 +150,19 @@ class Scheduler:
             for local in queue.locals.values() if queue.takes_turns else ():
                 assert local.past
                 local.past.sample([entry.held.usage for entry in local.holders if entry.held], now)
-                self._books.changed.add(local)
-                self._books.wake(queue.tree)
+                self.books.changed.add(local)
+                self.books.wake(queue.tree)
 
     def take_changed(self) -> set[Queue | Local]:
         """The queues whose state changed since the last call."""
-        changed, self._books.changed = self._books.changed, set()
+        changed, self.books.changed = self.books.changed, set()
         return changed
 
     def refresh(self) -> None:
         """Let the edits to the catalog take effect."""
         if not self.catalog.stale:
             return
-        books = self._books
+        books = self.books
         trees, locals_ = self.catalog.refresh()
         rebuilt = {queue for tree in trees for queue in tree.queues}
         books.due = {tree: None for tree in books.due if rebuilt.isdisjoint(tree.queues)}
@@ -168,7 +187,7 @@ class Scheduler:
 
     def _may_keep_claim(self, entry: Entry, ticket: Ticket) -> bool:
         unchanged = (ticket.local_queue, ticket.shapes) == (entry.ticket.local_queue, entry.ticket.shapes)
-        local = self._books.local_of(entry)
+        local = self.books.local_of(entry)
         assert entry.planned
         queue = self.catalog.queue(entry.planned.queue)
         in_debt = any(queue.free(slot, PLANNED) < 0 for slot in entry.planned.usage)
@@ -176,16 +195,16 @@ class Scheduler:
 
     def _plan_growth(self, entry: Entry) -> None:
         if entry.ticket.grow_after is not None and better_shapes(entry):
-            self._set_alarm(entry.since[0] + entry.ticket.grow_after, entry)
+            self._set_alarm(entry.since[0] + entry.ticket.grow_after, entry.ticket.uid)
 
-    def _set_alarm(self, at: float, entry: Entry) -> None:
-        if (alarm := (at, entry.ticket.uid)) not in self._alarm_set:
+    def _set_alarm(self, at: float, name: str) -> None:
+        if (alarm := (at, name)) not in self._alarm_set:
             self._alarm_set.add(alarm)
             heappush(self._alarms, alarm)
 
     def _ring(self, entry: Entry, now: float) -> None:
         """An alarm is never cancelled, so it may find that its reason has gone."""
-        books, ticket = self._books, entry.ticket
+        books, ticket = self.books, entry.ticket
         if entry.holding_out and now >= ticket.shrink_at and not (entry.held or entry.planned):
             books.dequeue(entry)
             entry.holding_out = False
@@ -206,11 +225,11 @@ class Scheduler:
         return self.entries[ticket.uid], known
 
     def _vacate(self, entry: Entry) -> None:
-        self._books.dequeue(entry)
-        self._books.plan(entry, None)
-        self._books.hold(entry, None)
+        self.books.dequeue(entry)
+        self.books.plan(entry, None)
+        self.books.hold(entry, None)
         self._cycle.note_readiness(entry, ready=True)
-        self.catalog.prune(self._books.local_of(entry))
+        self.catalog.prune(self.books.local_of(entry))
 
     def _note_news(self, ticket: Ticket) -> None:
         """Something came from outside, so old duels may be fought again."""

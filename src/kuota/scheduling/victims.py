@@ -31,6 +31,7 @@ class Need(NamedTuple):
     queue: Queue
     usage: Usage
     short: Collection[Slot]
+    protections: list[float]  # a search notes here when each that stood in its way ends
 
     def candidates(self, queue: Queue, cause: Preemption) -> list[Victim]:
         """The entries of `queue` that the policy lets it preempt and that use what it lacks."""
@@ -39,7 +40,7 @@ class Need(NamedTuple):
         if policy == "Never":
             return []
         ticket, duels = self.entry.ticket, queue.tree.duels
-        return [
+        found = [
             Victim(other, queue, cause)
             for other in queue.tenants
             if (
@@ -51,6 +52,18 @@ class Need(NamedTuple):
             and any(map(other.planned.usage.get, self.short))
             and not (duels and frozenset((ticket.uid, other.ticket.uid)) in duels)
         ]
+        if not (found and queue.timing.min_runtime) or self._overrides_protection_in(queue):
+            return found
+        ends = [victim.entry.started + queue.timing.min_runtime if victim.entry.held else 0 for victim in found]
+        self.protections.extend(end for end in ends if end > queue.tree.now)
+        return [victim for victim, end in zip(found, ends, strict=True) if end <= queue.tree.now]
+
+    def _overrides_protection_in(self, queue: Queue) -> bool:
+        """An owner may take back what it lent, unless a cohort above both queues says otherwise."""
+        theirs, ours = set(queue.lineage()), list(self.queue.lineage())
+        if any(node.timing.protect_borrowers for node in ours if node in theirs):
+            return False
+        return any(all(node.owns(slot, self.usage[slot]) for slot in self.short) for node in ours if node not in theirs)
 
     def preference(self, victim: Victim) -> tuple[bool, float, int, float, int]:
         """Other queues go first, then the LocalQueue that used most, the lowest priority, the newest."""

@@ -12,7 +12,9 @@ from kuota.api.meta import with_condition
 from kuota.api.queues import LocalQueue
 from kuota.api.resizing import is_gpu
 from kuota.scheduling.entries import Admit, Decision, Grow, Preempt, Ticket
+from kuota.scheduling.forecast import Forecast
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.spending import Payer, Spending
 from kuota.simulate.setups import Setup
 from kuota.simulate.tickets import TraceTickets
 from kuota.simulate.trace import Trace, TraceJob
@@ -26,6 +28,7 @@ class JobRun:
     left: float  # seconds at the full size
     first_start: float | None = None
     end: float | None = None
+    estimated_start: float | None = None  # as of its submission, if it had to wait
     preemptions: int = 0
     resizes: int = 0  # starts at a reduced size, and restarts to grow
     gpu_seconds: float = 0
@@ -46,9 +49,11 @@ class Result:
 
 
 class Simulation:
-    def __init__(self, setup: Setup, trace: Trace, restart_cost: float, resize: bool) -> None:
+    def __init__(self, setup: Setup, trace: Trace, restart_cost: float, resize: bool, estimate: bool = False) -> None:
+        self._estimate = estimate
         self._restart_cost = restart_cost
         self._scheduler = scheduler = _scheduler_for(setup)
+        self._spending = Spending(scheduler.catalog)
         sharing = setup.config.admission_fair_sharing
         self._sampling_interval = sharing.usage_sampling_interval if sharing else math.inf
         tickets = TraceTickets(setup, scheduler.catalog, trace.source, resize)
@@ -69,11 +74,17 @@ class Simulation:
             if local.past:
                 local.past.sampled_at = now
         next_sample = now + self._sampling_interval
-        while arrivals or self._endings or (self._waiting and scheduler.next_alarm is not None):
+        next_review = math.inf  # of the budgets
+        while (
+            arrivals
+            or self._endings
+            or (self._waiting and min(scheduler.next_alarm or math.inf, next_review) < math.inf)
+        ):
             moments = (
                 arrivals[-1].job.submit if arrivals else None,
                 self._endings[0][0] if self._endings else None,
                 scheduler.next_alarm,
+                next_review,
             )
             now = max(now, min(moment for moment in moments if moment is not None))
             if now >= next_sample:  # Usage has not changed since the last moment, so one sample covers the gap.
@@ -85,14 +96,34 @@ class Simulation:
                     self._halt(run, now)
                     run.end = now
                     scheduler.remove(name)
+                    scheduler.catalog.history.note(name, run.ticket.local_queue, run.gpus, now - run.started)
                     on_end()
+            arrived = []
             while arrivals and arrivals[-1].job.submit <= now:
-                self._enqueue(arrivals.pop(), now)
+                arrived.append(arrivals.pop())
+                self._enqueue(arrived[-1], now)
+            self._spending.enforce(now)
             self._settle(now)
+            next_review = self._spending.enforce(now)
+            if not (arrivals or self._endings or self._awaits_budget()):
+                next_review = math.inf
+            if self._estimate:
+                self._note_estimates([run for run in arrived if run.first_start is None], now)
             self._result.timeline.append((now, self._gpus_in_use, self._waiting))
         for run in self._runs.values():
             run.stuck_because = "" if run.end is not None else str(scheduler.reason(run.job.name))
         return self._result
+
+    def _awaits_budget(self) -> bool:
+        budgets, entries = self._scheduler.catalog.budgeted.values(), self._scheduler.entries.values()
+        ever_opens = any(budgets) and all(budget.hours for budget in budgets)
+        return ever_opens and any(entry.obstacle and entry.obstacle.code == "BudgetSpent" for entry in entries)
+
+    def _note_estimates(self, waiting: list[JobRun], now: float) -> None:
+        for queue in {run.cluster_queue for run in waiting}:
+            runs = {run.job.name: run for run in waiting if run.cluster_queue == queue}
+            for name, estimate in Forecast(self._scheduler, queue, now).run(only=runs).items():
+                runs[name].estimated_start = estimate.start
 
     def _settle(self, now: float) -> None:
         while self._scheduler.has_work(now):
@@ -110,6 +141,8 @@ class Simulation:
             run.ends = run.working_from + run.left / _speed(run)
             heappush(self._endings, (run.ends, run.job.name))
             self._gpus_in_use += run.gpus
+            if self._scheduler.catalog.budgeted:
+                self._spending.start(_payer(run), run.job.name, decision.grant.usage, now)
             self._waiting -= 1
         elif isinstance(decision, Preempt | Grow) and run.ends is not None:
             run.preemptions += isinstance(decision, Preempt)
@@ -128,6 +161,11 @@ class Simulation:
         run.gpu_seconds += run.gpus * (now - run.started)
         self._gpus_in_use -= run.gpus
         run.ends = None
+        self._spending.stop(_payer(run), run.job.name, now)
+
+
+def _payer(run: JobRun) -> Payer:
+    return Payer(run.cluster_queue, run.ticket.local_queue)
 
 
 def _speed(run: JobRun) -> float:

@@ -13,6 +13,7 @@ from kuota.jobs.templates import pod_set
 from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.demand import Meter
 from kuota.scheduling.entries import Ticket
+from kuota.scheduling.run_times import Basis, RunTime
 from kuota.scheduling.shapes import Shapes
 from kuota.simulate.setups import Setup
 from kuota.simulate.trace import TraceJob
@@ -42,9 +43,9 @@ class TraceTickets:
             problem = str(error).replace(f"metadata.annotations[{resizing.GPUS}]", "gpu_options")
             raise InvalidError(f"{self._source}:{job.line}: {problem}") from None
         grow_after = (self._grow_after if job.grow_after is None else job.grow_after) if job.resumable else None
-        return Ticket(
-            job.name, job.name, local_queue, priority, job.submit, shapes, grow_after=grow_after
-        ), cluster_queue
+        run_time = RunTime(job.expected, Basis.DECLARED, job.gpus) if job.expected else None
+        ticket = Ticket(job.name, job.name, local_queue, priority, job.submit, shapes)
+        return ticket._replace(grow_after=grow_after, run_time=run_time), cluster_queue
 
     def _priority(self, text: str) -> int:
         if re.fullmatch(r"[-+]?[0-9]{1,10}(\.0*)?", text):

@@ -13,7 +13,7 @@ from kuota.api.config import Configuration
 from kuota.api.times import parse_duration, render_duration
 from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, Workload
 from kuota.controller.caches import Caches
-from kuota.controller.job_store import JobStore
+from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.ledger import Ledger
 from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.multicluster.replicator import Replicator, is_current
@@ -40,6 +40,7 @@ class Dispatcher:
         self._fleet.on_remote_change = self._on_remote_change
         self._fleet.listeners.append(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
         self._workloads.subscribe(self._on_workload)
+        self._jobs.listeners.append(self._on_job)
 
     async def reconcile(self, key: str) -> float | None:
         if (workload := await self._workloads.current(key)) is None:
@@ -178,6 +179,11 @@ class Dispatcher:
         if concerned or key in self._keys:
             (self._keys.add if concerned else self._keys.discard)(key)
             self._visit(key)
+
+    def _on_job(self, ref: JobRef) -> None:
+        for workload in self._ledger.workloads_of(ref) if self._keys else ():
+            if workload.metadata.key in self._keys and workload.status.cluster_name:
+                self._visit(workload.metadata.key)
 
     def _on_remote_change(self, worker: Worker, key: str) -> None:
         self._replicator.enqueue(worker, key)

@@ -1,0 +1,95 @@
+"""Counts the resource-hours of each LocalQueue, and closes the queues whose budgets are spent."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kuota.api.timing import Budget
+from kuota.scheduling.catalog import Catalog
+from kuota.scheduling.queues import Local, Queue
+from kuota.scheduling.quota import Usage
+
+DAY = 86_400
+KEPT_DAYS = 400
+
+
+class Payer(NamedTuple):
+    cluster_queue: str
+    local_queue: str  # namespace/name
+
+
+@dataclass(slots=True)
+class Account:
+    days: dict[int, dict[str, float]] = field(default_factory=dict)  # resource-seconds, by day since 1970 in UTC
+    through: float = 0  # all use before this moment is in `days`
+
+    def charge(self, amounts: dict[str, float], start: float, end: float) -> None:
+        start = max(start, self.through, end - KEPT_DAYS * DAY)
+        while start < end:
+            day = int(start // DAY)
+            stop, used = min(end, (day + 1) * DAY), self.days.setdefault(day, {})
+            for resource, amount in amounts.items():
+                used[resource] = used.get(resource, 0) + amount * (stop - start)
+            start = stop
+
+
+class _Run(NamedTuple):
+    amounts: dict[str, float]  # CPUs, bytes, devices
+    since: float
+
+
+class Spending:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.accounts: dict[Payer, Account] = {}
+        self.running: dict[Payer, dict[str, _Run]] = {}  # by UID within
+
+    def start(self, payer: Payer, uid: str, usage: Usage, since: float) -> None:
+        amounts: dict[str, float] = {}
+        for (_, resource), amount in usage.items():
+            amounts[resource] = amounts.get(resource, 0) + amount / (1000 if resource == "cpu" else 1)
+        self.accounts.setdefault(payer, Account())
+        self.running.setdefault(payer, {})[uid] = _Run(amounts, since)
+
+    def stop(self, payer: Payer, uid: str, at: float) -> None:
+        if run := self.running.get(payer, {}).pop(uid, None):
+            self.accounts[payer].charge(run.amounts, run.since, at)
+            if not self.running[payer]:
+                del self.running[payer]
+
+    def settle(self, payer: Payer, now: float) -> Account:
+        """Bring an account up to now."""
+        account = self.accounts[payer]
+        for run in self.running.get(payer, {}).values():
+            account.charge(run.amounts, run.since, now)
+        account.through = max(account.through, now)
+        for day in [day for day in account.days if day < now // DAY - KEPT_DAYS]:
+            del account.days[day]
+        return account
+
+    def is_budgeted(self, payer: Payer) -> bool:
+        catalog = self._catalog
+        return any(q in catalog.budgeted for q in (catalog.queues.get(payer[0]), catalog.locals.get(payer[1])))
+
+    def enforce(self, now: float) -> float:
+        """Close and open queues. Returns when that is next due if no job starts or stops."""
+        due = math.inf
+        for queue, budget in self._catalog.budgeted.items():
+            start, end = budget.bounds(now)
+            spent, rate = self._spent(queue, budget, start, now)
+            left = budget.hours * 3600 - spent
+            self._catalog.close(queue, until=end if left < 1e-3 else None)
+            due = min(due, end, now + left / rate if left >= 1e-3 and rate else end)
+        return due
+
+    def _spent(self, queue: Queue | Local, budget: Budget, start: float, now: float) -> tuple[float, float]:
+        """Unit-seconds since `start`, and how many more each second."""
+        side, name = (0, queue.name) if isinstance(queue, Queue) else (1, queue.key)
+        spent = rate = 0.0
+        for payer in (payer for payer in self.accounts if payer[side] == name):
+            days = self.settle(payer, now).days
+            for day in range(int(start // DAY), int(now // DAY) + 1):
+                spent += sum(n for resource, n in days.get(day, {}).items() if budget.counts(resource))
+            for run in self.running.get(payer, {}).values():
+                rate += sum(n for resource, n in run.amounts.items() if budget.counts(resource))
+        return spent, rate
