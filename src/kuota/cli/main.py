@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from kuota.api.errors import KuotaError
-from kuota.cli.commands import managing, operating, trying, watching
+from kuota.cli.commands import managing, operating, reporting, trying, watching
 from kuota.cli.terminal import printable
 
 
 @click.group(
-    commands=[*trying.COMMANDS, *operating.COMMANDS, *watching.COMMANDS, *managing.COMMANDS],
+    commands=[*trying.COMMANDS, *operating.COMMANDS, *watching.COMMANDS, *managing.COMMANDS, *reporting.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kuota")

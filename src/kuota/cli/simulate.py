@@ -25,6 +25,7 @@ def simulate(
     trace_file: Path,
     restart_cost: str,
     resize: bool,
+    estimates: bool,
     jobs_out: Path | None,
     html: Path | None,
 ) -> None:
@@ -37,7 +38,7 @@ def simulate(
             raise InvalidError(f"{output} is one of the inputs, and would be overwritten")
     setups = build_setups({str(path): _objects_in(path) for path in queues})
     jobs = trace.read_trace(read_file(trace_file, trace.MAX_BYTES), str(trace_file))
-    simulations = [Simulation(setup, jobs, cost, resize) for setup in setups]
+    simulations = [Simulation(setup, jobs, cost, resize, estimates) for setup in setups]
     errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if jobs.unused_columns:
         errors.print(printable(f"These columns are not used: {', '.join(jobs.unused_columns)}"))
@@ -45,6 +46,8 @@ def simulate(
         bar = progress.add_task("Simulating", total=len(jobs.jobs) * len(setups))
         results = [simulation.run(lambda: progress.advance(bar)) for simulation in simulations]
     _print_table(results)
+    for note in summary.estimate_notes(results) if estimates else ():
+        print(printable(note))
     for note in summary.stuck_notes(results):
         errors.print(printable(note))
     if jobs_out:

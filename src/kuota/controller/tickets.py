@@ -119,12 +119,12 @@ def charged_counts(workload: Workload) -> dict[str, int]:
     }
 
 
-def grant_of(workload: Workload) -> Grant:
-    """What its admission records, less the pods that have ended for good."""
+def grant_of(workload: Workload, whole: bool = False) -> Grant:
+    """What its admission records; unless `whole`, less the pods that have ended for good."""
     admission = workload.status.admission
     assert admission
     admitted = dict(zip((pods.name for pods in workload.spec.pod_sets), workload.admitted_counts(), strict=True))
-    charged = charged_counts(workload)
+    charged = admitted if whole else charged_counts(workload)
     assignments = []
     for pods in admission.pod_set_assignments:
         amounts = {name: quantity.units(name, pods.resource_usage.get(name, 0)) for name in pods.flavors}

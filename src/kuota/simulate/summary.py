@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from kuota.simulate.engine import JobRun, Result
@@ -52,6 +52,18 @@ def stuck_notes(results: list[Result]) -> Iterator[str]:
             yield f"{result.name}: {len(stuck):,} of the jobs never ended, and are in no mean. The first is {example}"
 
 
+def estimate_notes(results: list[Result]) -> Iterator[str]:
+    for result in results:
+        waited = [(r.first_start, r.estimated_start) for r in result.runs if r.first_start not in (None, r.job.submit)]
+        errors = [abs(start - guess) / 60 for start, guess in waited if start is not None and guess is not None]
+        off = (
+            f", off by {median(errors):,.1f} minutes at the median and {fmean(errors):,.1f} on average"
+            if errors
+            else ""
+        )
+        yield f"{result.name}: {len(errors):,} of the {len(waited):,} jobs that waited had an estimated start{off}."
+
+
 def jobs_csv(results: list[Result]) -> str:
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
@@ -65,19 +77,19 @@ def jobs_csv(results: list[Result]) -> str:
             job = run.job
             rows.writerow(
                 (
-                    _inert(job.name),
-                    _inert(job.queue),
+                    inert(job.name),
+                    inert(job.queue),
                     job.gpus,
                     *times,
                     run.preemptions,
                     run.resizes,
-                    _inert(result.name),
+                    inert(result.name),
                 )
             )
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet would run these as formulas."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 

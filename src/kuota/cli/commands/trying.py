@@ -34,6 +34,7 @@ def sandbox(config_file: Path | None, workers: int) -> None:
 @click.option("--trace", "trace_file", required=True, type=click.Path(path_type=Path), help="The jobs, as CSV.")
 @click.option("--restart-cost", default="5m", show_default=True, help="Time lost at each restart of a resumable job.")
 @click.option("--resize/--no-resize", default=True, help="Whether jobs may take their gpu_options.")
+@click.option("--estimates", is_flag=True, help="Estimate each waiting job's start, and report the error. Slower.")
 @click.option("--jobs-out", type=click.Path(path_type=Path), help="Write one CSV row for each job.")
 @click.option("--html", type=click.Path(path_type=Path), help="Write a report with charts.")
 def simulate(**options: Any) -> None:
