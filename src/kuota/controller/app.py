@@ -12,6 +12,7 @@ from kuota.api.config import Configuration, split_address
 from kuota.api.errors import KuotaError
 from kuota.api.resources import CRDS, WORKLOADS
 from kuota.controller import servers
+from kuota.controller.accounts import Accounts
 from kuota.controller.aggregated import AggregatedApi, Route
 from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
@@ -193,6 +194,7 @@ class _Controller:
         self._fleet.start(work)
         self._stack.push_async_callback(self._fleet.close)
         await ledger.load()
+        await Accounts(client, config, caches, ledger, work).start()
         await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
         WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
         caches.workloads.listeners += [events.announce, self._metrics.on_workload]

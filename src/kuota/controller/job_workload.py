@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import json
 from msgspec.structs import replace
 
-from kuota.api import names, resizing
+from kuota.api import names, resizing, timing
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, merge_patch, to_json
 from kuota.api.errors import InvalidError
@@ -19,7 +19,14 @@ from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
 from kuota.jobs.resizable import ResizableJob
 
-_PASSED_ON = (names.ADMISSION_GATED_BY, names.CLUSTER_NAMES, names.PROVISIONING_PREFIX, *resizing.SETTINGS)
+_PASSED_ON = (
+    names.ADMISSION_GATED_BY,
+    names.CLUSTER_NAMES,
+    names.PROVISIONING_PREFIX,
+    *resizing.SETTINGS,
+    timing.EXPECTED_RUNTIME,
+    timing.DEADLINE,
+)
 
 
 def job_problems(job: Job) -> Iterator[str]:
@@ -63,7 +70,7 @@ class Describer:
             raise UnqueueableError(problems)
         meta = job.meta
         labels = {key: meta.labels[key] for key in self._copied_labels if key in meta.labels}
-        annotations = _passed_on(meta.annotations)
+        annotations = _passed_on(meta.annotations) | job.deadline_record()
         if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations):
             try:
                 annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
