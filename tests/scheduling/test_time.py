@@ -50,9 +50,9 @@ def starts(trace, objects):
 
 
 def random_trace(rng, queues=("q",), priorities=(0,), jobs=25, span=600):
-    lengths = [rng.randint(1, 200) for _ in range(jobs)]
+    lengths, pick = [rng.randint(1, 200) for _ in range(jobs)], rng.choice
     return "".join(
-        f"j{n},{rng.choice(queues)},{rng.randint(0, span)},{length},{rng.randint(1, 8)},{length},{rng.choice(priorities)}\n"
+        f"j{n},{pick(queues)},{rng.randint(0, span)},{length},{rng.randint(1, 8)},{length},{pick(priorities)}\n"
         for n, length in enumerate(lengths)
     )
 
