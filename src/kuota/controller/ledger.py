@@ -46,6 +46,7 @@ class Ledger:
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
         self.on_decision: Callable[[Decision], None] = lambda _: None
+        self.on_cycle: Callable[[list[Decision], float], None] = lambda *_: None
         self.on_idle: Callable[[], None] = lambda: None
         self._by_job: dict[JobRef, dict[str, Workload]] = {}
         self._stirred = asyncio.Event()
@@ -79,8 +80,10 @@ class Ledger:
         while True:
             self._stirred.clear()
             deadline = time.monotonic() + _SLICE_SECONDS
-            while self.scheduler.has_work(time.time()) and time.monotonic() < deadline:
-                for decision in self.scheduler.step(time.time()):
+            while self.scheduler.has_work(time.time()) and (began := time.monotonic()) < deadline:
+                decisions = self.scheduler.step(time.time())
+                self.on_cycle(decisions, time.monotonic() - began)
+                for decision in decisions:
                     self._take(decision)
             self.on_idle()
             alarm = self.scheduler.next_alarm
