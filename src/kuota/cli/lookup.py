@@ -22,10 +22,14 @@ _SHORT_NAMES = {
 }
 
 
+def job_kinds() -> list[Resource]:
+    return [adapter.resource for adapter in frameworks_of(Configuration()).known]
+
+
 def parse_reference(reference: str) -> tuple[Resource, str]:
     kind, _, name = reference.partition("/")
     word = kind.lower().partition(".")[0]
-    known = [WORKLOADS, *(adapter.resource for adapter in frameworks_of(Configuration()).known)]
+    known = [WORKLOADS, *job_kinds()]
     found = [r for r in known if _SHORT_NAMES.get(word, word) in (r.kind.lower(), r.plural)]
     if not (found and names.is_subdomain(name)):
         raise InvalidError(

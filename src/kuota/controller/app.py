@@ -18,6 +18,8 @@ from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.discovery import Discovery
 from kuota.controller.events import Events
+from kuota.controller.insight import Insight
+from kuota.controller.insight_api import insight_routes
 from kuota.controller.job_store import JobStore
 from kuota.controller.jobs import JobReconciler
 from kuota.controller.ledger import Ledger
@@ -151,7 +153,9 @@ class _Controller:
 
     def _routes(self) -> list[Route]:
         """What the aggregated API serves."""
+        insight = Insight(self._config, self._frameworks, self._caches, self._jobs, self._scope, self._ledger)
         return [
+            *insight_routes(insight),
             *Visibility(self._caches, self._ledger.scheduler).routes(),
         ]
 

@@ -1,0 +1,1 @@
+"""`kuota dashboard`: a small server on loopback, and the page that it serves."""

@@ -1,0 +1,197 @@
+"""Answers questions from a ledger: the controller's own, or one that the CLI keeps of a cluster that runs Kueue."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+from uuid import uuid4
+
+from msgspec import ValidationError, convert
+
+from kuota.api import names, resizing
+from kuota.api.config import Configuration
+from kuota.api.documents import Json, without_nulls
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Metadata
+from kuota.api.times import render_time
+from kuota.api.workload import QUOTA_RESERVED, Workload
+from kuota.controller.caches import Caches
+from kuota.controller.job_store import JobRef, JobStore
+from kuota.controller.job_workload import Describer
+from kuota.controller.ledger import Ledger
+from kuota.controller.scope import Scope
+from kuota.controller.sizing import Sizing
+from kuota.controller.starts import Starts
+from kuota.insight import record, words
+from kuota.insight.advice import Adviser
+from kuota.insight.answers import Explanation, Overview
+from kuota.insight.overview import overview
+from kuota.insight.scene import Scene
+from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
+from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.pods import Pod, PodGroup
+from kuota.jobs.registry import Frameworks
+from kuota.jobs.serving import Deployment
+from kuota.scheduling.entries import Ticket
+from kuota.scheduling.forecast import Estimate
+
+_SIZER_SECONDS = 10
+# These waits end when a person acts, which no estimate foresees.
+_OPEN_ENDED = ("Misconfigured", "Suspended", "AdmissionGated", "Inadmissible", "ExceedsMaxQuota", "NoMatchingFlavor")
+
+
+class Insight:
+    def __init__(
+        self,
+        config: Configuration,
+        frameworks: Frameworks,
+        caches: Caches,
+        jobs: JobStore,
+        scope: Scope,
+        ledger: Ledger,
+        patience: float | None = 0.5,
+    ) -> None:
+        """`patience` is how long an answer may wait for its start estimates."""
+        self._starts = Starts(ledger.scheduler, patience)
+        self._config, self._caches, self._jobs, self._scope, self._ledger = config, caches, jobs, scope, ledger
+        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._describer = Describer(config, caches)
+        # Rehearsals run in a thread, one at a time, so that no number of questions holds up an admission.
+        self._rehearsing = asyncio.Lock()
+
+    async def overview(self, namespace: str, search: str, limit: int) -> Overview:
+        answer = overview(self._scene(), namespace, search, limit)
+        estimates = await self._estimates(row.cluster_queue for row in answer.waiting if row.position)
+        for row in answer.waiting:
+            if row.position and row.reason not in _OPEN_ENDED:
+                row.start = start_of(estimates.get(f"{row.namespace}/{row.workload}"))
+        return answer
+
+    async def explain(self, namespace: str, name: str, see_all: bool) -> Explanation | None:
+        """None if there is no such Workload."""
+        workloads = self._caches.workloads
+        if not (workloads.get(namespace, name) or await workloads.fetch(namespace, name)):
+            return None
+        async with self._rehearsing:
+            scene = self._scene()
+            if (workload := workloads.get(namespace, name)) is None:
+                return None
+            entry = scene.scheduler.entries.get(workload.metadata.uid)
+            if entry is None or workload.status.admission:
+                return record.from_status(workload, scene.now)
+            if entry.held:
+                answer = explain_start(workload, entry.held, 0)
+                if (told := workload.status.condition(QUOTA_RESERVED)) and told.status == "False":
+                    answer.details.append(words.sentence(f"Its Workload still says: {told.message}"))
+                return answer
+            reason = scene.scheduler.reason(workload.metadata.uid)
+            answer = explain_wait(scene, workload, entry.ticket, reason, see_all)
+            answer.advice = await asyncio.to_thread(Adviser(scene, entry.ticket).advise, reason)
+        if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+            answer.start = start_of((await self._estimates([answer.cluster_queue])).get(workload.metadata.key))
+        return answer
+
+    async def preview(self, namespace: str, manifest: Json, see_all: bool) -> Explanation:
+        """Of a job that has no Workload: one that is not submitted yet, or one that was not queued."""
+        try:
+            job = await self._read(namespace, without_nulls(manifest))
+            name = f"{job.resource.kind.lower()}/{job.meta.name}"
+            try:
+                await self._check_scope(job)
+                workload = self._describer.workload(job)
+            except UnqueueableError as error:
+                verb = "is not" if job.meta.resource_version else "would not be"
+                headline, details = f"{name} {verb} queued.", [words.sentence(str(error))]
+                metadata = Metadata(job.meta.name, namespace)
+                return Explanation(metadata=metadata, job=name, reason="NotQueued", headline=headline, details=details)
+            workload.metadata.uid, workload.metadata.creation_timestamp = str(uuid4()), render_time(time.time())
+            ticket = await self._ticket(workload)
+        except InvalidError:
+            raise
+        except (ValidationError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # Adapters are written for objects that the API server has checked, and this one it has not.
+            cause = error if isinstance(error, ValidationError) else "a field is missing or has the wrong type"
+            raise InvalidError(f"this is not a valid {str(manifest.get('kind'))[:63]}: {cause}") from None
+        async with self._rehearsing:
+            adviser = Adviser(self._scene(), ticket)
+            outcome = await asyncio.to_thread(adviser.as_it_is)
+            if outcome.grant:
+                return explain_start(workload, outcome.grant, outcome.preempts)
+            answer = explain_wait(self._scene(), workload, ticket, outcome.reason, see_all)
+            answer.advice = await asyncio.to_thread(adviser.advise, outcome.reason)
+            if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+                answer.start = start_of(await asyncio.to_thread(adviser.estimate))
+            return answer
+
+    async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
+        self._ledger.scheduler.refresh()
+        return await self._starts.of(filter(None, map(self._ledger.scheduler.catalog.queues.get, cluster_queues)))
+
+    async def _read(self, namespace: str, manifest: Json) -> Job:
+        group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
+        if (kind := self._kinds.get((group, kind_name))) is None:
+            known = ", ".join(name for _, name in self._kinds)
+            raise InvalidError(f"this cluster does not queue {kind_name[:63]} objects, only {known}")
+        meta = convert(manifest.get("metadata", {}), Metadata)
+        meta.namespace, meta.name = namespace, meta.name or f"{manifest['metadata'].get('generateName', '')}..."
+        if not meta.resource_version:  # The webhook would add these.
+            defaults = {
+                names.QUEUE: self._caches.local_queues.get(namespace, names.DEFAULT),
+                names.PRIORITY_CLASS: self._caches.workload_priorities.get("", names.DEFAULT),
+            }
+            meta.labels = {key: names.DEFAULT for key, exists in defaults.items() if exists} | meta.labels
+        if kind is not Pod or not (pod_group := meta.tag(names.POD_GROUP)):
+            return await self._jobs.wrap(kind, meta, {"status": {}, **manifest}, [])
+        if found := await self._jobs.load(JobRef(PodGroup, namespace, pod_group), look_further=False):
+            return found
+        raise InvalidError(f"Pod group {pod_group} has no Workload, and kuota's controller knows none of its Pods")
+
+    async def _check_scope(self, job: Job) -> None:
+        meta = job.meta
+        if await self._scope.queued_ancestor(meta) and (owner := meta.controller):
+            raise UnqueueableError(f"It runs on the quota of its owner; explain {owner.kind.lower()}/{owner.name}")
+        if not self._scope.selects(type(job), meta.labels):
+            choices = local_queues_in(self._scene(), meta.namespace)
+            raise UnqueueableError(f"It has no label {names.QUEUE}, so nothing gives it quota or starts it. {choices}")
+        if isinstance(job, Deployment):
+            raise UnqueueableError("A Deployment's Pods are queued one by one; explain pod/NAME")
+        if job.exempt:
+            raise UnqueueableError("It runs no pods of its own")
+        if self._caches.namespaces.get("", meta.namespace) is None:
+            raise UnqueueableError(f"Namespace {meta.namespace} does not exist")
+        if not await self._scope.queues(job):
+            raise UnqueueableError(f"The managedJobsNamespaceSelector does not select namespace {meta.namespace}")
+        prebuilt = meta.tag(names.PREBUILT_WORKLOAD)
+        if prebuilt and not isinstance(job, PodGroup):
+            exists = self._caches.workloads.get(meta.namespace, prebuilt)
+            rest = f"explain workload/{prebuilt}" if exists else f"Workload {prebuilt} does not exist"
+            raise UnqueueableError(f"It takes the place of a prebuilt Workload; {rest}")
+
+    async def _ticket(self, workload: Workload) -> Ticket:
+        if resizing.LEEWAY not in workload.metadata.annotations:
+            return self._ledger.tickets.waiting(workload)
+        tickets, answered = copy(self._ledger.tickets), asyncio.Event()
+        tickets.sizing = sizing = Sizing(self._caches)  # The ledger's own would send Events about the job.
+        sizing.on_answer = lambda _: answered.set()
+        try:
+            with suppress(TimeoutError, InvalidError):
+                if sizing.offers(workload) is None:
+                    await asyncio.wait_for(answered.wait(), _SIZER_SECONDS)
+            return tickets.waiting(workload)
+        finally:
+            await sizing.close()
+
+    def _scene(self) -> Scene:
+        caches, scheduler = self._caches, self._ledger.scheduler
+        scheduler.refresh()
+        return Scene(
+            self._config,
+            scheduler,
+            time.time(),
+            caches.workloads.items,
+            caches.cohorts.items,
+            caches.cluster_queues.items,
+            caches.local_queues.items,
+            caches.workload_priorities.items,
+        )

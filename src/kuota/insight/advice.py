@@ -1,0 +1,151 @@
+"""What would start a waiting job. Each suggestion has started it in a rehearsal."""
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+
+from kuota.api import quantity
+from kuota.api.queues import ClusterQueue
+from kuota.api.resizing import is_gpu
+from kuota.insight import words
+from kuota.insight.answers import Advice
+from kuota.insight.rehearsal import Outcome, Rehearsal
+from kuota.insight.scene import Scene, namespace_of
+from kuota.scheduling.entries import Ticket
+from kuota.scheduling.forecast import Estimate
+from kuota.scheduling.queues import Local
+from kuota.scheduling.quota import HELD, Slot
+from kuota.scheduling.reasons import NoRoom, Reason, Shortage, Vacating
+from kuota.scheduling.shapes import Pods, Shapes
+
+_MOST_CHOICES = 5  # of priority classes, and of LocalQueues
+
+
+class Adviser:
+    """Like a Rehearsal, it is built where the scene lives, and may then be asked in another thread."""
+
+    def __init__(self, scene: Scene, ticket: Ticket) -> None:
+        self._ticket, own = ticket, scene.queue_of(ticket)
+        prefix = f"{namespace_of(ticket)}/"
+        keys = sorted(key for key in scene.local_queues if key.startswith(prefix) and key != ticket.local_queue)
+        others = [(key, queue) for key in keys if (queue := scene.queue_of(ticket._replace(local_queue=key)))]
+        queues = dict(others[:_MOST_CHOICES]) | ({ticket.local_queue: own} if own else {})
+        by_tree = {tree: Rehearsal(scene, queue) for tree, queue in {q.tree: q for q in queues.values()}.items()}
+        self._rehearsals = {key: by_tree[queue.tree] for key, queue in queues.items()}  # by LocalQueue
+        local = scene.scheduler.catalog.locals.get(ticket.local_queue)
+        self._obstacle = ticket.obstacle or scene.scheduler.catalog.obstacle(local or Local(ticket.local_queue))
+        self._queue = scene.cluster_queues.get(own.name) if own else None
+        self._free = {slot: own.free(slot, HELD) for slot in own.nominal} if own else {}
+        higher = sorted((c.value, name) for name, c in scene.priority_classes.items() if c.value > ticket.priority)
+        self._classes = [*higher[: _MOST_CHOICES - 1], *higher[_MOST_CHOICES - 1 :][-1:]]
+
+    def as_it_is(self) -> Outcome:
+        return (
+            Outcome(None, 0, self._obstacle)
+            if self._obstacle
+            else self._rehearsals[self._ticket.local_queue].attempt(self._ticket)
+        )
+
+    def estimate(self) -> Estimate | None:
+        rehearsal = self._rehearsals.get(self._ticket.local_queue)
+        return rehearsal.estimate(self._ticket) if rehearsal else None
+
+    def advise(self, reason: Reason | None) -> list[Advice]:
+        if self._ticket.obstacle or isinstance(reason, Vacating):
+            return []
+        found = [self._elsewhere()]
+        if not self._obstacle:
+            lacks = [lack for lack in reason.lacks if isinstance(lack, Shortage)] if isinstance(reason, NoRoom) else []
+            smaller = self._smaller(reason.pod_set, lacks) if isinstance(reason, NoRoom) and lacks else None
+            found = [smaller, *found, self._more_urgent(), self._more_quota(lacks)]
+        return [advice for advice in found if advice]
+
+    def _first(self, attempts: Iterable[tuple[Ticket, ClusterQueue | None, Advice]]) -> Advice | None:
+        for ticket, edited, advice in attempts:
+            if (outcome := self._rehearsals[ticket.local_queue].attempt(ticket, edited)).grant:
+                advice.preempts = outcome.preempts
+                cost = f", by preempting {words.count(outcome.preempts, 'job')}" if outcome.preempts else ""
+                advice.text = f"It would start now {advice.text}{cost}."
+                return advice
+        return None
+
+    def _elsewhere(self) -> Advice | None:
+        names = {key: key.partition("/")[2] for key in self._rehearsals if key != self._ticket.local_queue}
+        return self._first(
+            (self._ticket._replace(local_queue=key), None, Advice(f"in LocalQueue {name}", local_queue=name))
+            for key, name in names.items()
+        )
+
+    def _more_urgent(self) -> Advice | None:
+        return self._first(
+            (self._ticket._replace(priority=value), None, Advice(f"with priority class {name}", priority_class=name))
+            for value, name in self._classes
+        )
+
+    def _smaller(self, pod_set: str, lacks: list[Shortage]) -> Advice | None:
+        shape = self._ticket.shapes.listed[0]
+        index = next((index for index, pods in enumerate(shape) if pods.name == pod_set), 0)
+        asked = shape[index]
+
+        def attempt(pods: Pods) -> tuple[Ticket, None, Advice]:
+            smaller = (*shape[:index], pods, *shape[index + 1 :])
+            changed = dict(sorted(set(pods.requests) - set(asked.requests)))
+            parts = [f"{words.count(pods.replicas, 'pod')} instead of {asked.replicas}"] * (
+                pods.replicas != asked.replicas
+            )
+            parts += [f"{words.amount(name, units)} in each pod" for name, units in changed.items()]
+            how = words.listing(parts) + f" in pod set {pod_set}" * (len(shape) > 1)
+            total = words.size(words.demand(smaller))
+            text = (
+                f"with {total}"
+                if len(shape) == asked.replicas == 1 and how.startswith(total)
+                else f"with {total} ({how})"
+            )
+            requests = {name: quantity.render(name, units) for name, units in changed.items()}
+            advice = Advice(text, pod_set=pod_set, pods=pods.replicas, requests=requests)
+            return self._ticket._replace(shapes=Shapes((smaller,)), shrink_at=0), None, advice
+
+        return self._first(map(attempt, dict.fromkeys(self._cuts(asked, lacks))))
+
+    def _cuts(self, asked: Pods, lacks: list[Shortage]) -> Iterator[Pods]:
+        """For each flavor, the most that its free quota allows. Fewer pods come before smaller ones."""
+        each = {"pods": 1, **dict(asked.requests)}
+        cuts = []
+        for flavor in dict.fromkeys(lack.flavor for lack in lacks):
+            # What it needs beyond this pod set's own share is taken by its other pod sets.
+            taken = {
+                x.resource: x.needed - each.get(x.resource, 0) * asked.replicas for x in lacks if x.flavor == flavor
+            }
+            room = {
+                name: free - taken.get(name, 0)
+                for (of, name), free in self._free.items()
+                if of == flavor and each.get(name)
+            }
+            if (pods := min(free // each[name] for name, free in room.items()) if room else 0) >= 1:
+                cuts.append(asked._replace(replicas=min(pods, asked.replicas)))
+            elif all(free > 0 for free in room.values()):
+                requests = tuple((name, min(units, room.get(name, units))) for name, units in asked.requests)
+                cuts.append(asked._replace(replicas=1, requests=requests))
+        ranked = sorted(cuts, key=lambda pods: (pods.requests == asked.requests, pods.replicas, _gpus(pods)))
+        return (pods for pods in reversed(ranked) if pods != asked)
+
+    def _more_quota(self, lacks: list[Shortage]) -> Advice | None:
+        flavors = list(dict.fromkeys(lack.flavor for lack in lacks))[:_MOST_CHOICES]
+        return self._first(self._raised(flavor) for flavor in flavors) if self._queue else None
+
+    def _raised(self, flavor: str) -> tuple[Ticket, ClusterQueue, Advice]:
+        assert self._queue
+        edited, shape = deepcopy(self._queue), self._ticket.shapes.listed[0]
+        needed = words.demand(shape) | {"pods": sum(pods.replicas for pods in shape)}
+        raised: dict[Slot, str] = {}
+        for quotas in (f for group in edited.spec.resource_groups for f in group.flavors if f.name == flavor):
+            for quota in quotas.resources:
+                if needed.get(quota.name) and (more := needed[quota.name] - self._free[flavor, quota.name]) > 0:
+                    total = quantity.units(quota.name, quota.nominal_quota) + more
+                    quota.nominal_quota = raised[flavor, quota.name] = quantity.render(quota.name, total)
+        amounts = words.listing([words.amount(name, quantity.units(name, n)) for (_, name), n in raised.items()])
+        text = f"if an admin raised the queue's nominalQuota of flavor {flavor} to {amounts}"
+        return self._ticket, edited, Advice(text, nominal_quota={flavor: {r: n for (_, r), n in raised.items()}})
+
+
+def _gpus(pods: Pods) -> int:
+    return sum(units for name, units in pods.requests if is_gpu(name))

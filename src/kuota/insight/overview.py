@@ -1,0 +1,143 @@
+"""The cohort trees, and the jobs that wait and run in them."""
+
+from collections.abc import Iterator, Mapping
+
+from kuota.api.meta import Metadata
+from kuota.api.resizing import is_gpu
+from kuota.api.times import render_time
+from kuota.api.workload import QUOTA_RESERVED, Workload
+from kuota.insight import record, words
+from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
+from kuota.insight.scene import Scene, in_order
+from kuota.scheduling.queues import Queue
+from kuota.scheduling.quota import Node, Slot, Usage
+
+
+def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 100) -> Overview:
+    """With a namespace: its own jobs, and the trees that its LocalQueues lead into."""
+    catalog = scene.scheduler.catalog
+    if namespace:
+        own = (local for key, local in catalog.locals.items() if key.startswith(f"{namespace}/"))
+        nodes: list[Node] = [queue for local in own if (queue := catalog.queue_behind(local)) and queue.exists]
+    else:
+        nodes = [queue for queue in catalog.queues.values() if queue.exists]
+        nodes += [cohort for name, cohort in catalog.cohorts.items() if name in scene.cohorts]
+    roots = sorted({[*node.lineage()][-1] for node in nodes}, key=lambda root: root.name)
+    lines = (in_order(node) for root in roots for node in root.subtree() if isinstance(node, Queue))
+    places = {entry.ticket.name: place for line in lines for place, entry in enumerate(line, 1)}
+
+    waiting: list[Workload] = []
+    running: list[Workload] = []
+    for workload in _matching(scene, namespace, search.lower()):
+        (running if workload.reservation else waiting).append(workload)
+    # The heads of all lines come first, so that a long line does not crowd out the rest.
+    waiting.sort(key=lambda w: (places.get(w.metadata.key, 2), w.metadata.creation_timestamp, w.metadata.key))
+    running.sort(key=lambda w: w.metadata.key)
+    return Overview(
+        kind=(OVERVIEWS if namespace else CLUSTER_OVERVIEWS).kind,
+        metadata=Metadata(CURRENT, namespace),
+        time=render_time(scene.now),
+        trees=[_tree(scene, root) for root in roots],
+        waiting=[_waiting_row(scene, workload, places) for workload in waiting[:limit]],
+        running=[_running_row(workload) for workload in running[:limit]],
+        waiting_count=len(waiting),
+        running_count=len(running),
+    )
+
+
+def _matching(scene: Scene, namespace: str, search: str) -> Iterator[Workload]:
+    for key, workload in scene.workloads.items():
+        if namespace not in ("", workload.metadata.namespace) or workload.finished:
+            continue
+        if not search or search in f"{key} {words.job_name(workload)} {_queue_name(scene, workload)}".lower():
+            yield workload
+
+
+def _queue_name(scene: Scene, workload: Workload) -> str:
+    if workload.status.admission:
+        return workload.status.admission.cluster_queue
+    local = scene.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    return (local.spec.cluster_queue or "") if local else ""
+
+
+def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) -> Row:
+    meta = workload.metadata
+    entry = scene.scheduler.entries.get(meta.uid)
+    if entry is None:
+        code, message = record.why_out_of_queue(workload, scene.now)
+    elif reason := scene.scheduler.reason(meta.uid):
+        code, message = reason.code, str(reason)
+    else:
+        code, message = "PendingEvaluation", "There is quota for it" if entry.held else "It has not had its turn yet"
+    return Row(
+        meta.namespace,
+        meta.name,
+        words.job_name(workload),
+        _queue_name(scene, workload),
+        workload.spec.priority or 0,
+        words.size(words.demand(entry.ticket.shapes.listed[0])) if entry and entry.ticket.shapes.listed[0] else "",
+        record.waiting_since(workload),
+        places.get(meta.key),
+        code,
+        message,
+    )
+
+
+def _running_row(workload: Workload) -> Row:
+    meta, admission, reserved = workload.metadata, workload.status.admission, workload.status.true(QUOTA_RESERVED)
+    assert admission
+    return Row(
+        meta.namespace,
+        meta.name,
+        words.job_name(workload),
+        admission.cluster_queue,
+        workload.spec.priority or 0,
+        record.granted(workload),
+        reserved.last_transition_time if reserved else meta.creation_timestamp or "",
+        reason=record.state_of(workload),
+        message=record.whereabouts(workload),
+    )
+
+
+def _tree(scene: Scene, root: Node) -> Branch:
+    branches: dict[Node, Branch] = {}
+    quotas: dict[Node, dict[Slot, Quota]] = {}
+    nodes = root.subtree()
+    for node in reversed(nodes):
+        children = sorted(node.children, key=lambda child: child.name)
+        nominal: Usage = dict(node.nominal)
+        used: Usage = {}
+        for slot, quota in (item for child in children for item in quotas[child].items()):
+            nominal[slot], used[slot] = nominal.get(slot, 0) + quota.nominal, used.get(slot, 0) + quota.used
+        if isinstance(node, Queue):
+            holders = scene.holders(node)
+            for slot, units in (item for entry in holders if entry.held for item in entry.held.usage.items()):
+                used[slot] = used.get(slot, 0) + units
+            waiting = sum(len(local.waiting) for local in node.locals.values()) + len(node.holders) - len(holders)
+            inactive = node.inactive.message if node.inactive else ""
+            branch = Branch("ClusterQueue", node.name, [], len(holders), waiting, inactive)
+        else:
+            below = [branches[child] for child in children]
+            running, waiting = sum(b.running for b in below), sum(b.waiting for b in below)
+            branch = Branch("Cohort", node.name, [], running, waiting, "", below)
+        for slot in sorted(nominal | used, key=lambda slot: (not is_gpu(slot[1]), slot[1], slot[0])):
+            owned, taken = nominal.get(slot, 0), used.get(slot, 0)
+            branch.quotas.append(Quota(*slot, owned, taken, max(0, taken - owned), 0))
+        branches[node], quotas[node] = branch, {(q.flavor, q.resource): q for q in branch.quotas}
+    for node in nodes:
+        for slot, quota in quotas[node].items():
+            lenders = [(child, quotas[child][slot]) for child in node.children if slot in quotas[child]]
+            wanted = quota.lent + sum(q.borrowed for _, q in lenders) - quota.borrowed - node.nominal.get(slot, 0)
+            _share_loan(max(0, wanted), slot, lenders)
+    return branches[root]
+
+
+def _share_loan(loan: int, slot: Slot, lenders: list[tuple[Node, Quota]]) -> None:
+    """A cohort is a pool, and records no lender. So each is shown to lend in proportion to what it offers."""
+    offers = [(q, max(0, min(q.nominal - q.used, node.lending_limit.get(slot, q.nominal)))) for node, q in lenders]
+    offered = sum(offer for _, offer in offers)
+    loan = min(loan, offered)
+    for quota, offer in offers:
+        if offer:
+            quota.lent = loan * offer // offered
+            loan, offered = loan - quota.lent, offered - offer

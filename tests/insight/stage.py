@@ -1,0 +1,103 @@
+"""The real ledger and Insight, fed from manifests instead of a cluster."""
+
+import asyncio
+import time
+
+from msgspec import json
+
+from kuota.api.times import render_time
+from kuota.api.workload import Workload
+from kuota.controller.caches import Caches
+from kuota.controller.discovery import Discovery
+from kuota.controller.insight import Insight
+from kuota.controller.job_store import JobStore
+from kuota.controller.ledger import Ledger
+from kuota.controller.multicluster.fleet import Fleet
+from kuota.controller.scope import Scope
+from kuota.controller.sizing import Sizing
+from kuota.controller.status import Draft
+from kuota.jobs.registry import frameworks_of
+from kuota.scheduling.entries import Admit, Preempt
+from tests.builders import kueue, workload
+from tests.scheduling.world import configuration
+
+
+class Stage:
+    """Every ClusterQueue gets a LocalQueue of its name in the namespace of its name."""
+
+    def __init__(self, *objects, **settings):
+        self._config, self._loop = configuration(**settings), asyncio.new_event_loop()
+        frameworks, self.caches = frameworks_of(self._config), Caches(None)
+        jobs = JobStore(None, self._config, frameworks, Discovery(None, None))
+        self.ledger = Ledger(
+            self._config, self.caches, jobs, Sizing(self.caches), Fleet(None, self._config, self.caches, [])
+        )
+        scope = Scope(None, self._config, frameworks, self.caches, jobs)
+        self.insight = Insight(self._config, frameworks, self.caches, jobs, scope, self.ledger, patience=None)
+        self._loop.run_until_complete(self.ledger.load())
+        self._version = 0
+        self.slow = False  # whether victims never stop
+        self.apply(kueue("ResourceFlavor", "plain"))
+        for name, value in (("low", 1), ("high", 100)):
+            self.apply(kueue("WorkloadPriorityClass", name, value=value))
+        for obj in objects:
+            self.apply(obj)
+            if obj["kind"] == "ClusterQueue":
+                name = obj["metadata"]["name"]
+                self.apply({"kind": "Namespace", "metadata": {"name": name}})
+                self.apply(kueue("LocalQueue", name, spec={"clusterQueue": name}), name)
+
+    def __del__(self):
+        self._loop.close()
+
+    def apply(self, obj, namespace=""):
+        informer = next(i for i in self.caches.informers if i.resource.kind == obj["kind"])
+        self._version += 1
+        meta = {"namespace": namespace, "uid": obj["metadata"]["name"], "creationTimestamp": render_time(time.time())}
+        old = informer.get(namespace, obj["metadata"]["name"])
+        meta |= {"creationTimestamp": old.metadata.creation_timestamp} if old else {}
+        meta |= obj["metadata"] | {"resourceVersion": str(self._version), "generation": self._version}
+        informer._store(informer.decode(json.encode(obj | {"metadata": meta})))
+        self._settle()
+
+    def submit(self, namespace, name, priority=0, annotations=None, status=None, spec=None, **options):
+        made = workload(name, **{"queue": namespace, **options})
+        made["spec"] |= {"priority": priority, **(spec or {})}
+        made["metadata"]["annotations"] = annotations or {}
+        self.apply(made | {"status": status or {}}, namespace)
+
+    def runs(self, namespace, name):
+        return self.caches.workloads.get(namespace, name).reservation is not None
+
+    def explain(self, namespace, name, see_all=False):
+        return self._loop.run_until_complete(self.insight.explain(namespace, name, see_all))
+
+    def story(self, *arguments, **options):
+        answer = self.explain(*arguments, **options)
+        return " ".join([answer.headline, *answer.details, *(advice.text for advice in answer.advice)])
+
+    def preview(self, namespace, manifest):
+        return self._loop.run_until_complete(self.insight.preview(namespace, manifest, False))
+
+    def overview(self, namespace="", search="", limit=100):
+        return self._loop.run_until_complete(self.insight.overview(namespace, search, limit))
+
+    def _settle(self):
+        scheduler = self.ledger.scheduler
+        while scheduler.has_work(time.time()):
+            for decision in scheduler.step(time.time()):
+                if isinstance(decision, Admit | Preempt):
+                    self._record(decision)
+
+    def _record(self, decision):
+        old = self.caches.workloads.items[decision.ticket.name]
+        draft = Draft(old, time.time())
+        if isinstance(decision, Admit):
+            draft.reserve(decision.grant)
+            draft.admit_if_checked()
+        else:
+            draft.evict("Preempted", "Preempted for another")
+            if not self.slow:
+                draft.release()
+        self.caches.workloads.items[old.metadata.key] = new = Workload(old.metadata, old.spec, draft.status)
+        self.ledger.feed(new)

@@ -1,0 +1,281 @@
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import json
+
+from kuota.api.errors import InvalidError
+from kuota.api.times import parse_time, render_time
+from tests.builders import GPU, KUEUE, PREEMPTING, cluster_queue, group, job, kueue, pod_spec
+from tests.insight.stage import Stage
+
+HOUR = {"kuota.dev/expected-runtime": "1h"}
+
+
+def annotated(obj, **annotations):
+    obj["metadata"]["annotations"] = {f"kuota.dev/{key.replace('_', '-')}": v for key, v in annotations.items()}
+    return obj
+
+
+def test_a_full_queue_says_who_holds_what_and_what_would_help():
+    stage = Stage(cluster_queue("a", 8))
+    stage.submit("a", "first", gpus=4)
+    stage.submit("a", "big", count=4, gpus=2)
+    answer = stage.explain("a", "big")
+    assert answer.headline.endswith("for 8 GPUs, at place 1 of 1 in ClusterQueue a.")
+    assert answer.details == [
+        "It needs 8 GPUs of flavor plain, which has 4 free. The quota is held by workload/first (4).",
+        "It cannot borrow, because the queue is in no cohort.",
+        "It cannot preempt, because the queue's preemption.withinClusterQueue is Never.",
+    ]
+    assert [advice.text for advice in answer.advice] == [
+        "It would start now with 4 GPUs (2 pods instead of 4).",
+        "It would start now if an admin raised the queue's nominalQuota of flavor plain to 12 GPUs.",
+    ]
+    assert answer.start.time is None
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        ((2, 1), 8, "the queue's borrowingLimit is 1 GPU"),
+        (2, (8, None, 1), "a lendingLimit keeps idle quota in b"),
+        (2, 1, "the queue can never have more than 3"),
+    ],
+)
+def test_why_it_cannot_borrow(own, other, expected):
+    stage = Stage(cluster_queue("a", own, cohortName="c"), cluster_queue("b", other, cohortName="c"))
+    stage.submit("a", "big", gpus=4)
+    assert expected in stage.story("a", "big")
+
+
+def test_a_tenant_learns_no_name_of_another():
+    stage = Stage(*(cluster_queue(name, 4, cohortName="c", queueingStrategy="StrictFIFO") for name in "ab"))
+    stage.apply(kueue("LocalQueue", "shared", spec={"clusterQueue": "a"}), "b")
+    stage.submit("b", "secret-runs", gpus=8)
+    stage.submit("a", "mine", gpus=2)
+    assert "held by 1 job of b (8)" in stage.story("a", "mine")
+    assert "workload/secret-runs in b (8)" in stage.story("a", "mine", see_all=True)
+    assert "secret" not in json.encode(stage.explain("a", "mine")).decode()
+    stage.submit("b", "secret-waits", queue="shared", priority=5, gpus=4)
+    assert "First in the queue is a job of another namespace." in stage.story("a", "mine")
+    answers = [stage.explain("a", "mine"), stage.overview("a"), stage.preview("a", job("new", "a", gpus=1))]
+    assert "secret" not in json.encode(answers).decode()
+
+
+def test_priority_is_advised_with_its_cost():
+    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
+    stage.submit("a", "first", priority=50, gpus=4)
+    stage.submit("a", "second", gpus=4)
+    story = stage.story("a", "second")
+    assert "It may preempt jobs of a lower priority in its own queue, but that would not free enough" in story
+    assert "It would start now with priority class high, by preempting 1 job." in story
+    assert stage.runs("a", "first")
+
+
+def test_victims_that_are_stopping_and_past_evictions():
+    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
+    stage.slow = True
+    stage.submit("a", "victim", gpus=4)
+    stage.submit("a", "urgent", priority=9, gpus=4)
+    assert "will be free when the pods of evicted Workloads have stopped" in stage.story("a", "urgent")
+    assert "is stopping" in (story := stage.story("a", "victim")) and "evicted 1 time (Preempted: 1)" in story
+
+
+def test_behind_the_head_of_a_strict_queue():
+    stage = Stage(cluster_queue("a", 4, queueingStrategy="StrictFIFO"))
+    for name, gpus in (("runs", 3), ("head", 4), ("small", 1)):
+        stage.submit("a", name, gpus=gpus, annotations=HOUR)
+    story = stage.story("a", "small")
+    assert "place 2 of 2" in story and "First in the queue is workload/head" in story
+    assert "It would start now with priority class low." in story
+    assert parse_time(stage.explain("a", "small").start.time) == pytest.approx(time.time() + 7200, abs=30)
+    assert parse_time(stage.overview().waiting[0].start.time) == pytest.approx(time.time() + 3600, abs=30)
+
+
+def test_quota_that_is_kept_for_its_owner():
+    stage = Stage(
+        cluster_queue("a", 4, cohortName="c", queueingStrategy="StrictFIFO"), cluster_queue("b", 0, cohortName="c")
+    )
+    stage.submit("a", "runs", gpus=2)
+    stage.submit("a", "head", gpus=4)
+    stage.submit("b", "borrower", gpus=2)
+    assert "kept for the first Workload in ClusterQueue a" in stage.story("b", "borrower")
+
+
+def test_backfill_and_protected_run_time():
+    stage = Stage(annotated(cluster_queue("a", 4), backfill="true"))
+    for name, gpus in (("runs", 3), ("head", 4)):
+        stage.submit("a", name, gpus=gpus, annotations=HOUR)
+    stage.submit("a", "long", gpus=1, annotations={"kuota.dev/expected-runtime": "5h"})
+    assert "expected not to delay that one" in stage.story("a", "long")
+
+    stage = Stage(annotated(cluster_queue("a", 4, preemption=PREEMPTING), min_runtime="30m"))
+    stage.submit("a", "runs", gpus=4)
+    stage.submit("a", "urgent", priority=9, gpus=4)
+    assert "within its protected run time for another 29m" in stage.story("a", "urgent")
+    assert parse_time(stage.explain("a", "urgent").start.time) == pytest.approx(time.time() + 1800, abs=30)
+
+
+def test_admission_that_is_blocked_by_unready_pods_gets_no_advice():
+    stage = Stage(cluster_queue("a", 4), waitForPodsReady={"timeout": "5m", "blockAdmission": True})
+    stage.submit("a", "unready", gpus=1)
+    stage.submit("a", "next", gpus=1)
+    stage.submit("a", "big", gpus=4)
+    assert "until the pods of every admitted Workload are ready" in stage.story("a", "next")
+    assert not stage.explain("a", "next").advice and not stage.explain("a", "big").advice
+
+
+TAINTED = kueue("ResourceFlavor", "spot", spec={"nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]})
+RETRY = {"name": "nodes", "state": "Retry", "message": "none left", "lastTransitionTime": render_time(0)}
+
+
+@pytest.mark.parametrize(
+    ("queue", "options", "expected"),
+    [
+        ({}, {"queue": "typo"}, "LocalQueue typo does not exist in namespace a. Namespace a has the LocalQueue a."),
+        ({}, {"queue": "typo"}, "It would start now in LocalQueue a."),
+        ({}, {"queue": ""}, "It names no LocalQueue"),
+        ({"stopPolicy": "Hold"}, {}, "ClusterQueue a is inactive: its stopPolicy is Hold"),
+        ({"flavor": "absent"}, {}, "ResourceFlavor absent does not exist"),
+        ({"admissionChecksStrategy": {"admissionChecks": [{"name": "x"}]}}, {}, "AdmissionCheck x does not exist"),
+        ({"namespaceSelector": {"matchLabels": {"team": "x"}}}, {}, "does not select a"),
+        ({"flavor": "spot"}, {}, "It does not tolerate the taint spot of flavor spot"),
+        ({}, {"cpu": 1}, "It needs cpu, which the queue does not cover"),
+        ({}, {"annotations": {KUEUE + "admission-gated-by": "example.com/x"}}, "gated by example.com/x"),
+        ({}, {"annotations": {KUEUE + "multikueue-cluster-names": "east"}}, "It is pinned to east"),
+        ({}, {"spec": {"active": False}}, "is paused. It is deactivated. To queue it again: kubectl patch workload it"),
+        ({}, {"status": {"requeueState": {"requeueAt": render_time(time.time() + 9000)}}}, "rejoins the queue in 2h"),
+        ({}, {"status": {"admissionChecks": [RETRY]}}, "Admission check nodes says Retry: none left"),
+        ({}, {"status": {"admissionChecks": [RETRY | {"state": "Pending"}]}}, "Admission check nodes is Pending"),
+    ],
+)
+def test_other_ways_to_wait(queue, options, expected):
+    stage = Stage(TAINTED, cluster_queue("a", 4, **queue))
+    stage.submit("a", "it", gpus=1, **options)
+    assert expected in stage.story("a", "it")
+
+
+def test_a_stopped_or_dangling_local_queue():
+    stage = Stage(cluster_queue("a", 4))
+    stage.apply(kueue("LocalQueue", "held", spec={"clusterQueue": "a", "stopPolicy": "Hold"}), "a")
+    stage.apply(kueue("LocalQueue", "dangling", spec={"clusterQueue": "gone"}), "a")
+    for name in ("held", "dangling"):
+        stage.submit("a", name, queue=name, gpus=1)
+    assert "LocalQueue held is stopped" in stage.story("a", "held")
+    assert "ClusterQueue gone does not exist" in stage.story("a", "dangling")
+
+
+def test_before_submission():
+    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
+    stage.submit("a", "runs", gpus=3, annotations=HOUR)
+    assert (
+        stage.preview("a", job("x", "a", gpus=1)).headline
+        == "job/x would get quota now: 1 GPU of ClusterQueue a, on flavor plain."
+    )
+    assert stage.preview("a", job("x", "a", "high", gpus=2)).details == ["That would preempt 1 job."]
+    waits = stage.preview("a", job("x", "a", gpus=2))
+    assert waits.headline == "job/x would wait for 2 GPUs, at place 1 of 1 in ClusterQueue a."
+    assert waits.advice[0].text == "It would start now with 1 GPU."
+    assert parse_time(waits.start.time) == pytest.approx(time.time() + 3600, abs=30)
+    assert "It has no label kueue.x-k8s.io/queue-name" in stage.preview("a", job("x", None, gpus=1)).details[0]
+    assert stage.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
+    assert stage.runs("a", "runs") and len(stage.ledger.scheduler.entries) == 1
+
+
+JUNK = st.sampled_from([None, [], {}, "x", -1, 1.5, True, [1], [{}], {"a": None}])
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.data())
+def test_a_broken_manifest_gets_an_answer_or_one_line(data):
+    manifest = job("x", "a", gpus=1)
+    container = pod_spec(manifest)["containers"][0]
+    parts = [manifest, manifest["metadata"], manifest["spec"], manifest["spec"]["template"], pod_spec(manifest)]
+    part = data.draw(st.sampled_from([*parts, container, container["resources"], container["resources"]["limits"]]))
+    part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JUNK)
+    try:
+        assert Stage(cluster_queue("a", 4)).preview("a", manifest).headline
+    except InvalidError as error:
+        assert "\n" not in str(error)
+
+
+def test_loans_add_up():
+    stage = Stage(
+        kueue("Cohort", "left", spec={"parentName": "top"}),
+        cluster_queue("a", 2, cohortName="left"),
+        cluster_queue("b", 2, cohortName="left"),
+        cluster_queue("c", 6, cohortName="top"),
+        cluster_queue("d", (6, None, 0), cohortName="top"),
+    )
+    stage.submit("a", "borrows", gpus=7)
+
+    def flat(branch):
+        (quota,) = branch.quotas
+        below = {key: value for child in branch.children for key, value in flat(child).items()}
+        return {branch.name: (quota.used, quota.borrowed, quota.lent), **below}
+
+    assert flat(stage.overview().trees[0]) == {
+        "top": (7, 0, 0), "left": (7, 3, 0), "a": (7, 5, 0), "b": (0, 0, 2), "c": (0, 0, 3), "d": (0, 0, 0),
+    }  # fmt: skip
+
+
+QUEUES = st.fixed_dictionaries(
+    {
+        "gpus": st.tuples(st.integers(0, 8), st.none() | st.integers(0, 4)),
+        "queueingStrategy": st.sampled_from(["StrictFIFO", "BestEffortFIFO"]),
+        "preemption": st.sampled_from([{}, PREEMPTING, {"withinClusterQueue": "LowerOrNewerEqualPriority"}]),
+    }
+)
+JOBS = st.tuples(
+    st.sampled_from("ab"), st.sampled_from([0, 1, 50]), st.integers(1, 4), st.integers(1, 4), st.integers(1, 3)
+)
+
+
+def test_following_advice_starts_the_job():
+    followed = set()
+
+    @settings(max_examples=120, deadline=None, derandomize=True)
+    @given(st.tuples(QUEUES, QUEUES), st.lists(JOBS, min_size=4, max_size=10), st.booleans(), st.randoms())
+    def check(queues, jobs, fair, random):
+        def queue(name, raised=None):
+            spec = dict(queues["ab".index(name)])
+            quotas = {"plain": {GPU: spec.pop("gpus"), "cpu": (12, None)}, "spare": {GPU: (2, None), "cpu": (4, None)}}
+            for flavor, amounts in (raised or {}).items():
+                quotas[flavor] |= {r: (amount, quotas[flavor][r][1]) for r, amount in amounts.items()}
+            return cluster_queue(name, [group(quotas)], cohortName="c", **spec)
+
+        def build():
+            sharing = {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}} if fair else {}
+            stage = Stage(kueue("ResourceFlavor", "spare"), queue("a"), queue("b"), **sharing)
+            stage.apply(kueue("LocalQueue", "b", spec={"clusterQueue": "b"}), "a")
+            for index, (namespace, priority, pods, gpus, cpu) in enumerate(jobs):
+                stage.submit(namespace, f"job-{index}", priority, count=pods, gpus=gpus, cpu=cpu)
+            return stage
+
+        first = build()
+        waiting = [index for index, (namespace, *_) in enumerate(jobs) if not first.runs(namespace, f"job-{index}")]
+        for index in random.sample(waiting, min(2, len(waiting))):
+            name, (namespace, priority, pods, gpus, cpu) = f"job-{index}", jobs[index]
+            for advice in first.explain(namespace, name).advice:
+                stage = build()
+                if advice.nominal_quota:
+                    stage.apply(queue(namespace, advice.nominal_quota))
+                else:
+                    stage.submit(
+                        namespace,
+                        name,
+                        {"": priority, "low": 1, "high": 100}[advice.priority_class],
+                        queue=advice.local_queue or namespace,
+                        count=advice.pods or pods,
+                        gpus=advice.requests.get(GPU, gpus),
+                        cpu=advice.requests.get("cpu", cpu),
+                    )
+                assert stage.runs(namespace, name), advice.text
+                followed.update(
+                    k for k in ("pods", "priority_class", "local_queue", "nominal_quota") if getattr(advice, k)
+                )
+
+    check()
+    assert len(followed) == 4
