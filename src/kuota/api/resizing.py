@@ -33,6 +33,7 @@ RECORDS = (
     AS_WRITTEN := "kuota.dev/as-written",
     STEPPED_DOWN := "kuota.dev/stepped-down-to",
 )
+LLM_PREFIX = "kuota.dev/llm-"
 DEFAULT_GROW_AFTER = "10m"
 CONDITION = "Resized"
 
@@ -85,6 +86,12 @@ def setting_problems(annotations: Mapping[str, str]) -> Iterator[str]:
         yield f'metadata.annotations[{RESUMABLE}]: must be "true" or "false"'
     if not re.fullmatch("[A-Za-z]([A-Za-z0-9_]{0,61}[A-Za-z0-9])?", annotations.get(GRAD_ACCUM_ENV, "X")):
         yield f"metadata.annotations[{GRAD_ACCUM_ENV}]: must name an environment variable, such as GRAD_ACCUM_STEPS"
+    if (
+        SIZER not in annotations
+        and names.ORIGIN not in annotations
+        and any(k.startswith(LLM_PREFIX) for k in annotations)
+    ):
+        yield f"metadata.annotations[{SIZER}]: must be llm, or the {LLM_PREFIX}* annotations would have no effect"
     if names.ORIGIN not in annotations and not annotations.keys().isdisjoint((GPUS, SHAPES, SIZER)):
         for other in annotations.keys() & {names.MIN_PARALLELISM, names.PREBUILT_WORKLOAD}:
             yield f"metadata.annotations[{other}]: cannot be combined with resizing"

@@ -36,8 +36,10 @@ class Meter:
         self._overheads = dict(by_runtime_class)
         self._measured.clear()
 
-    def shapes(self, workload: Workload, offers: Sequence[tuple[list[PodSet], frozenset[str] | None]] = ()) -> Shapes:
-        """`offers` are a sizer's: pod sets, and the flavors that they suit.
+    def shapes(
+        self, workload: Workload, offers: Sequence[tuple[list[PodSet], frozenset[str] | None, float | None]] = ()
+    ) -> Shapes:
+        """`offers` are a sizer's: pod sets, the flavors that they suit, and a run time.
 
         Raises InvalidError if Kubernetes would refuse the pods.
         """
@@ -51,7 +53,7 @@ class Meter:
                 )
                 for pods in pod_sets
             )
-            for pod_sets, flavors in offers or [(requested, None)]
+            for pod_sets, flavors, _ in offers or [(requested, None, None)]
         )
         tails = ((i, pods.min_count) for i, pods in enumerate(requested) if pods.min_count is not None)
         return Shapes(listed, next((tail for tail in tails if tail[1] < listed[-1][tail[0]].replicas), None))

@@ -38,6 +38,8 @@ class Question(Struct, frozen=True):
     annotations: dict[str, str]
     pod_sets: list[PodSetInfo]
     flavors: list[FlavorInfo]
+    accumulation: int | None = None
+    """Its gradient accumulation steps at its request, if kuota scales them with its GPUs."""
 
     @property
     def gpus(self) -> int:
@@ -58,6 +60,8 @@ class Shape(Struct, frozen=True, forbid_unknown_fields=True):
     pod_sets: dict[str, PodSetShape] = {}
     flavors: list[str] | None = None
     """The flavors that it suits. None means any."""
+    expected_seconds: float | None = None
+    """How long the job would run at this size, for start estimates and backfill."""
 
 
 class Answer(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,5 +1,6 @@
 """Puts the question to a sizer, and turns its answer into pod sets that the job can really take."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,15 +10,17 @@ from kuota.api.resizing import Freedom, Leeway, containers_of, is_gpu, main_inde
 from kuota.api.workload import PodSet
 from kuota.sizing import ranges
 from kuota.sizing.interface import MAX_SHAPES, Answer, FlavorInfo, PodSetInfo, PodSetShape, Question, Shape, Sizer
+from kuota.sizing.llm import sizer as llm
 
 DEFAULT_SIZER = "range"
-BUILT_IN: dict[str, Sizer] = {DEFAULT_SIZER: ranges.size}
+BUILT_IN: dict[str, Sizer] = {DEFAULT_SIZER: ranges.size, "llm": llm.size}
 _MOST_NOTES = 8
 
 
 class Offer(NamedTuple):
     pod_sets: list[PodSet]
     flavors: frozenset[str] | None
+    expected_seconds: float | None = None
 
 
 def question_for(
@@ -40,7 +43,9 @@ def question_for(
                 template,
             )
         )
-    return Question({k: v for k, v in annotations.items() if k not in resizing.RECORDS}, infos, flavors)
+    return Question(
+        {k: v for k, v in annotations.items() if k not in resizing.RECORDS}, infos, flavors, leeway.accumulation
+    )
 
 
 def vet(question: Question, answer: Answer, leeway: Leeway) -> Answer:
@@ -68,6 +73,8 @@ def vet(question: Question, answer: Answer, leeway: Leeway) -> Answer:
 
 def obstacle(question: Question, shape: Shape) -> str | None:
     """Why the job cannot take a shape. Raises InvalidError if no job could."""
+    if shape.expected_seconds is not None and not 0 < shape.expected_seconds < math.inf:
+        raise InvalidError(f"{shape.expected_seconds} is not a run time")
     infos = {pods.name: pods for pods in question.pod_sets}
     for name, (count, resources) in ((name, (s.count, s.resources)) for name, s in shape.pod_sets.items()):
         if (pods := infos.get(name)) is None:
@@ -122,4 +129,4 @@ def offer(pod_sets: list[PodSet], shape: Shape) -> Offer:
         wanted = {name: quantity.parse(amount) for name, amount in part.resources.items()}
         resizing.set_requests(containers_of(template)[main_index(template)], wanted)
         sized.append(resizing.with_template(pods, template, pods.count if part.count is None else part.count))
-    return Offer(sized, None if shape.flavors is None else frozenset(shape.flavors))
+    return Offer(sized, None if shape.flavors is None else frozenset(shape.flavors), shape.expected_seconds)
