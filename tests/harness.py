@@ -238,7 +238,7 @@ class Cluster:
         return self.http.get(url, verify=self.webhook_authority(), **options).text
 
     def webhook_authority(self):
-        secret = self.call("GET", self.path("Secret", "kueue-system", "kueue-webhook-server-cert", "v1"))
+        secret = self.call("GET", self.path("Secret", "kueue-system", "kuota-certificate", "v1"))
         path = self.box.processes.folder / "webhook-ca.crt"
         path.write_bytes(base64.b64decode(secret["data"]["ca.crt"]))
         return str(path)

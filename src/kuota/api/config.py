@@ -43,8 +43,9 @@ class Tls(Section):
 
 class Certificates(Section):
     enable: bool = True
-    webhook_service_name: str = "kueue-webhook-service"
-    webhook_secret_name: str = "kueue-webhook-server-cert"
+    # Not Kueue's names, so that deleting Kueue's manifests leaves these alone.
+    webhook_service_name: str = "kuota"
+    webhook_secret_name: str = "kuota-certificate"
 
 
 class LeaderElection(Section):

@@ -1,10 +1,12 @@
-"""Reads a Configuration file of either version, and refuses what kuota would have to ignore."""
+"""Reads Configuration files of either version, and refuses what kuota would have to ignore."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import msgspec
 
-from kuota.api import names, quantity
+from kuota.api import config_openshift, names, quantity
 from kuota.api.config import Configuration, Duration, split_address
 from kuota.api.documents import Json, dig, put, without_nulls
 from kuota.api.errors import InvalidError
@@ -21,44 +23,85 @@ _UNSUPPORTED = {
     "multiKueue.clusterProfile": "ClusterProfiles",
     "multiKueue.externalFrameworks": "dispatch of other kinds than those that have an adapter",
     "pprofBindAddress": "Go's profiler",
-    "queueVisibility": "the visibility API",
+    "queueVisibility": "pending Workloads in a queue's status; use the visibility API",
     "resources.deviceClassMappings": "dynamic resource allocation (DRA)",
     "tls.cipherSuites": "a choice of cipher suites",
     "tls.curvePreferences": "a choice of curves",
-    "visibilityServer": "the visibility API",
+    "visibilityServer": "a port of its own for the visibility API, which is served on webhook.port",
 }
 
 
+class Settings(NamedTuple):
+    config: Configuration
+    document: Json  # one v1beta2 Configuration that says the same
+
+
 def read_configuration(data: bytes, source: str) -> Configuration:
-    documents = read_manifests(data, source)
-    if len(documents) != 1:
-        raise InvalidError(f"{source}: expected one Configuration, found {len(documents)} objects")
-    try:
-        return parse_configuration(documents[0])
-    except InvalidError as error:
-        raise InvalidError(f"{source}: {error}") from None
+    return read_settings([(data, source)]).config
+
+
+def read_settings(files: Sequence[tuple[bytes, str]]) -> Settings:
+    """Each file is its contents and its name. Later ones go over earlier ones."""
+    merged: Json = {}
+    for data, source in files:
+        documents = read_manifests(data, source)
+        if len(documents) != 1:
+            raise InvalidError(f"{source}: expected one Configuration, found {len(documents)} objects")
+        with _blaming(f"{source}: "):
+            merged = _overlay(merged, _normalised(documents[0]))
+            _convert(merged)  # Now, so that a typo is blamed on the file that has it.
+    document = {"apiVersion": _VERSIONS[0], "kind": "Configuration", **merged}
+    with _blaming(f"{', '.join(source for _, source in files)}: "):
+        return Settings(parse_configuration(document), document)
 
 
 def parse_configuration(document: Json) -> Configuration:
-    document = without_nulls(document)
-    version, kind = document.pop("apiVersion", None), document.pop("kind", None)
-    if version not in _VERSIONS or kind != "Configuration":
-        raise InvalidError(f"expected apiVersion {_VERSIONS[0]} and kind Configuration, not {version} {kind}")
-    if version != _VERSIONS[0]:
-        _upgrade(document)
-    for path, feature in _UNSUPPORTED.items():
-        if dig(document, path):
-            raise InvalidError(unsupported(path, feature))
-        put(document, path, None)
-    try:
-        config = msgspec.convert(document, Configuration, dec_hook=_decode_duration)
-    except msgspec.ValidationError as error:
-        raise InvalidError(str(error).replace("`$.", "`")) from None
+    with _blaming(""):
+        config = _convert(_overlay({}, _normalised(document)))
     if problems := list(_problems(config)):
         raise InvalidError("; ".join(problems))
     if config.feature_gates.get(DISABLE_WAIT_FOR_PODS_READY):
         config.wait_for_pods_ready = None
     return config
+
+
+@contextmanager
+def _blaming(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidError, msgspec.ValidationError) as error:
+        raise InvalidError(prefix + str(error).replace("`$.", "`")) from None
+
+
+def _normalised(document: Json) -> Json:
+    """In v1beta2's words, with None for a section that it turns off."""
+    document = without_nulls(document)
+    version, kind = document.pop("apiVersion", None), document.pop("kind", None)
+    if (version, kind) == (config_openshift.API_VERSION, config_openshift.KIND):
+        document = config_openshift.translate(document)
+    elif version not in _VERSIONS or kind != "Configuration":
+        raise InvalidError(f"expected apiVersion {_VERSIONS[0]} and kind Configuration, not {version} {kind}")
+    elif version != _VERSIONS[0]:
+        _upgrade(document)
+    for path, feature in _UNSUPPORTED.items():
+        if dig(document, path):
+            raise InvalidError(unsupported(path, feature))
+        if isinstance(dig(document, path.partition(".")[0]), dict) or "." not in path:
+            put(document, path, None)
+    return document
+
+
+def _overlay(below: Json, above: Json) -> Json:
+    """Sections merge key by key. Lists do not, nor does the selector, whose parts would narrow each other."""
+    merged = dict(below)
+    for key, value in above.items():
+        merges = isinstance(value, dict) and isinstance(below.get(key), dict) and key != "managedJobsNamespaceSelector"
+        merged[key] = _overlay(below[key], value) if merges else value
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _convert(document: Json) -> Configuration:
+    return msgspec.convert(document, Configuration, dec_hook=_decode_duration)
 
 
 def _upgrade(document: Json) -> None:
@@ -68,7 +111,8 @@ def _upgrade(document: Json) -> None:
         ("waitForPodsReady", {"timeout": "5m", "blockAdmission": True}),
     ):
         if isinstance(settings := document.get(section), dict):
-            put(document, section, defaults | settings if settings.pop("enable", False) else None)
+            enabled = settings.pop("enable", False)
+            document[section] = defaults | settings if enabled else None
 
 
 def _decode_duration(_: type, value: object) -> Duration:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from kuota.api.manifests import read_manifests
-from kuota.cli.files import load_configuration, read_file
+from kuota.cli.files import Paths, load_settings
 from kuota.jobs.registry import frameworks_of
 from kuota.sandbox import fleet
 from kuota.sandbox.sandbox import sandbox
@@ -23,10 +22,9 @@ and the Kubeflow, JobSet and Ray operators are simulated. In another terminal:
 """
 
 
-async def serve(config_file: Path | None, workers: int) -> None:
-    config = load_configuration(config_file)
+async def serve(config_files: Paths, workers: int) -> None:
+    config, settings = load_settings(config_files)
     frameworks_of(config)  # A mistake in the file is worth hearing of before the wait.
-    settings = read_manifests(read_file(config_file), str(config_file))[0] if config_file else {}
     click.echo("Starting a local Kubernetes control plane...", err=True)
     async with AsyncExitStack() as stack:
         box = await stack.enter_async_context(sandbox(settings))

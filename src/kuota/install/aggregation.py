@@ -5,18 +5,16 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from kuota.api.documents import Json
-from kuota.api.meta import Resource
 from kuota.api.times import render_time
 from kuota.install.hooks import Endpoint
+from kuota.install.kinds import API_SERVICES as API_SERVICES
+from kuota.install.kinds import SERVICES
 from kuota.kube.client import ApiError, Client
 
-API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 VISIBILITY_GROUP, VISIBILITY_VERSIONS = "visibility.kueue.x-k8s.io", ("v1beta1", "v1beta2")
 INSIGHT = "insight.kuota.dev/v1alpha1"
 API_VERSIONS = (*(f"{VISIBILITY_GROUP}/{version}" for version in VISIBILITY_VERSIONS), INSIGHT)
 NAMES = tuple(".".join(reversed(api_version.split("/"))) for api_version in API_VERSIONS)
-
-_SERVICES = Resource("", "v1", "Service", "services")
 
 
 def api_services(namespace: str, service: str, ca_bundle: str = "", port: int = 443) -> list[Json]:
@@ -37,14 +35,14 @@ def api_services(namespace: str, service: str, ca_bundle: str = "", port: int = 
 
 
 async def register(client: Client, endpoint: Endpoint) -> None:
-    port = 443
+    port = endpoint.port
     if endpoint.url:  # An APIService cannot name a URL, so a Service stands for it.
         parts = urlsplit(endpoint.url)
-        port = parts.port or port
-        if await client.get(_SERVICES, endpoint.namespace, endpoint.service) is None:
-            await client.create(_SERVICES, endpoint.namespace, _alias(endpoint, parts.hostname))
+        port = parts.port or 443
+        if await client.get(SERVICES, endpoint.namespace, endpoint.service) is None:
+            await client.create(SERVICES, endpoint.namespace, _alias(endpoint, parts.hostname))
         else:
-            await client.patch(_SERVICES, endpoint.namespace, endpoint.service, _alias(endpoint, parts.hostname))
+            await client.patch(SERVICES, endpoint.namespace, endpoint.service, _alias(endpoint, parts.hostname))
     for wanted in api_services(endpoint.namespace, endpoint.service, endpoint.ca_bundle, port):
         wanted["spec"]["insecureSkipTLSVerify"] = False  # Kueue's may have it on, which excludes a bundle.
         await client.apply(API_SERVICES, wanted)
@@ -59,4 +57,4 @@ async def announce(client: Client) -> None:
 
 
 def _alias(endpoint: Endpoint, host: str | None) -> Json:
-    return _SERVICES.new(endpoint.service, endpoint.namespace, spec={"type": "ExternalName", "externalName": host})
+    return SERVICES.new(endpoint.service, endpoint.namespace, spec={"type": "ExternalName", "externalName": host})

@@ -105,6 +105,10 @@ _OLD_FIELDS: dict[str, dict[str, Json | None]] = {
 }
 
 
+def crd_name(resource: Resource) -> str:
+    return f"{resource.plural}.{resource.group}"
+
+
 def crd(definition: Definition, converter: Json) -> Json:
     """`converter` is the clientConfig of the conversion webhook."""
     resource = definition.resource
@@ -139,7 +143,7 @@ def crd(definition: Definition, converter: Json) -> Json:
     if resource.kind in conversion.CONVERTED_KINDS:
         webhook = {"conversionReviewVersions": ["v1"], "clientConfig": converter}
         spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-    return resources.CRDS.new(f"{resource.plural}.{resource.group}", spec=spec)
+    return resources.CRDS.new(crd_name(resource), spec=spec)
 
 
 def _old_version(kind: str, stored: Json) -> Json:

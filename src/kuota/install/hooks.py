@@ -30,15 +30,16 @@ class Endpoint(NamedTuple):
     url: str | None
     namespace: str
     service: str
-    ca_bundle: str  # in base64
+    port: int
+    ca_bundle: str  # in base64; empty in a manifest, since the controller fills it in
+
+    @property
+    def reference(self) -> Json:
+        return {"namespace": self.namespace, "name": self.service, "port": self.port}
 
     def client_config(self, path: str) -> Json:
-        if self.url:
-            return {"url": self.url.rstrip("/") + path, "caBundle": self.ca_bundle}
-        return {
-            "service": {"namespace": self.namespace, "name": self.service, "path": path},
-            "caBundle": self.ca_bundle,
-        }
+        where: Json = {"url": self.url.rstrip("/") + path} if self.url else {"service": self.reference | {"path": path}}
+        return where | ({"caBundle": self.ca_bundle} if self.ca_bundle else {})
 
 
 def unlabelled_namespaces(config: Configuration, with_default_queue: Iterable[str]) -> Json:

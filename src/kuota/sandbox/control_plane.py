@@ -28,17 +28,18 @@ class ControlPlane:
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         self.authority = folder / "ca.crt"
-        self.tokens = {user: secrets.token_hex(32) for user in (ADMIN, CONTROLLER)}
+        self.tokens: dict[str, str] = {}
         for name, pem in certificates.issue(["127.0.0.1", "localhost"]).items():
             (folder / name).write_bytes(pem)
         for name, pem in certificates.issue(["front-proxy"], client=True).items():
             (folder / f"front-proxy-{name}").write_bytes(pem)
-        (folder / "tokens.csv").write_text(
-            "".join(f"{t},{user},{user},system:masters\n" for user, t in self.tokens.items())
-        )
-        for user, token in self.tokens.items():
-            self.kubeconfig(user).touch(0o600)
-            self.kubeconfig(user).write_bytes(self._kubeconfig_for(token))
+        self.set_token(ADMIN, secrets.token_hex(32))
+        (folder / "tokens.csv").write_text(f"{self.tokens[ADMIN]},{ADMIN},{ADMIN},system:masters\n")
+
+    def set_token(self, user: str, token: str) -> None:
+        self.tokens[user] = token
+        self.kubeconfig(user).touch(0o600)
+        self.kubeconfig(user).write_bytes(self._kubeconfig_for(token))
 
     def kubeconfig(self, user: str = ADMIN) -> Path:
         return self._folder / f"{user}.kubeconfig"
@@ -82,6 +83,7 @@ class ControlPlane:
             "--service-account-key-file=tls.crt",
             "--service-account-signing-key-file=tls.key",
             "--service-cluster-ip-range=127.9.0.0/24",  # so that webhooks behind Services are dialled on loopback
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as on OpenShift
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--feature-gates=WatchList=false",  # It needs a newer etcd than conda-forge has.
         )

@@ -13,7 +13,8 @@ from kuota.api.config_file import parse_configuration
 from kuota.api.documents import Json
 from kuota.api.meta import Packed
 from kuota.api.resources import PODS, PROVISIONING_REQUESTS
-from kuota.install.installer import install, install_crds
+from kuota.install import kinds, objects, rbac
+from kuota.install.installer import install_apis, install_crds
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
@@ -25,6 +26,7 @@ from kuota.sandbox.processes import Processes, free_port
 from kuota.sandbox.simulated_operator import Operator, job_crds, stand_in_crd
 
 _CONFIGURATION = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
+_TOKEN_SECONDS = 365 * 24 * 3600
 
 
 class Sandbox:
@@ -42,8 +44,18 @@ class Sandbox:
             "internalCertManagement": {"enable": True},
         }
         self.config_file.write_bytes(json.encode(document))
-        async with Client(lambda: self.plane.credentials(CONTROLLER)) as client:
-            await install(client, parse_configuration(document), f"https://127.0.0.1:{self.ports['webhook']}")
+        self.config = config = parse_configuration(document)
+        # The controller is a process on this host, so the Service leads to loopback instead of to pods.
+        service = objects.service(config)
+        service["spec"] = {"type": "ExternalName", "externalName": "127.0.0.1", "ports": service["spec"]["ports"]}
+        await install_apis(self.client, config, service)
+        await self.sign_in_controller(config.namespace)
+
+    async def sign_in_controller(self, namespace: str) -> None:
+        """Give the controller's kubeconfig a token of its ServiceAccount."""
+        path = kinds.SERVICE_ACCOUNTS.path(namespace, rbac.ACCOUNT, "token")
+        reply = await self.client.request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
+        self.plane.set_token(CONTROLLER, json.decode(reply)["status"]["token"])
 
     async def start_kuota(self) -> None:
         command = [sys.executable, "-m", "kuota", "run", "--config", str(self.config_file)]

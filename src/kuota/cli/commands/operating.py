@@ -6,41 +6,69 @@ import click
 
 from kuota.cli.commands.options import cluster_options, config_option
 
+_image_option = click.option("--image", help="kuota's container image, built from its Containerfile.")
+
 
 @click.command()
+@_image_option
 @config_option
-@click.option("--webhook-url", help="Where the API server can reach `kuota run`, if not through its Service.")
+@click.option("--dry-run", is_flag=True, help="Print the objects instead, without contacting a cluster.")
+@click.option("--webhook-url", help="Instead of --image: where the API server can reach your own `kuota run`.")
 @cluster_options
-def install(config_file: Path | None, webhook_url: str | None, kubeconfig: str | None, context: str | None) -> None:
-    """Create or update kuota's CRDs and webhooks in a cluster."""
+def install(
+    image: str | None,
+    config_file: tuple[Path, ...],
+    dry_run: bool,
+    webhook_url: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Install or upgrade kuota in a cluster."""
     from kuota.cli import files, runtime
-    from kuota.install import installer
+    from kuota.install import installer, objects
+    from kuota.install.rendering import render_manifests
 
-    config = files.load_configuration(config_file)
+    if bool(image) == bool(webhook_url) or (dry_run and not image):
+        raise click.UsageError("give --image, or else --webhook-url without --dry-run")
+    config, settings = files.load_settings(config_file)
+    if image and dry_run:
+        click.echo(render_manifests(objects.installation(config, settings, image)), nl=False)
+        return
 
     async def apply() -> None:
         async with runtime.connect(kubeconfig, context, config) as client:
-            await installer.install(client, config, webhook_url)
+            if image:
+                await installer.install_in_cluster(client, config, settings, image)
+                click.echo(f"Installed. Follow it with: kubectl -n {config.namespace} rollout status deployment/kuota")
+            elif webhook_url:
+                await installer.install_outside(client, config, webhook_url)
+                click.echo("Installed the CRDs and webhooks. Labelled jobs are refused until `kuota run` is up.")
 
     if not runtime.run(apply()):
         raise click.Abort
-    click.echo("Installed the CRDs and webhooks. Labelled jobs are refused until `kuota run` is up.")
 
 
 @click.command()
 @config_option
+@click.option("--register", is_flag=True, help="First make the webhooks follow the configuration, as the pods do.")
 @click.option("--log-level", type=click.Choice(["info", "warning", "error"]), default="info", show_default=True)
 @cluster_options
-def run(config_file: Path | None, log_level: str, kubeconfig: str | None, context: str | None) -> None:
+def run(
+    config_file: tuple[Path, ...], register: bool, log_level: str, kubeconfig: str | None, context: str | None
+) -> None:
     """Run the controller in the foreground."""
+
     from kuota.cli import files, logs, runtime
     from kuota.controller.app import run_controller
+    from kuota.install.installer import register_self
 
     logs.configure_logging(log_level)
     config = files.load_configuration(config_file)
 
     async def control() -> None:
         async with runtime.connect(kubeconfig, context, config) as client:
+            if register:
+                await register_self(client, config)
             await run_controller(client, config)
 
     runtime.run(control())

@@ -10,7 +10,8 @@ config_option = click.option(
     "--config",
     "config_file",
     type=click.Path(path_type=Path),
-    help="A Kueue Configuration file, v1beta1 or v1beta2.",
+    multiple=True,
+    help="A Kueue Configuration, OpenShift's Kueue resource, or a folder of them. Later ones go over earlier ones.",
 )
 
 
