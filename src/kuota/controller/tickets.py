@@ -57,6 +57,9 @@ class Tickets:
     def running(self, workload: Workload) -> tuple[Ticket, Grant]:
         """A Workload that holds quota. Its shapes matter only if it may grow."""
         ticket, grant, meta = self.holding(workload), grant_of(workload), workload.metadata
+        if resizing.LEEWAY in meta.annotations and resizing.SIZER in meta.annotations:
+            with suppress(InvalidError):
+                ticket = _timed_by_sizer(ticket, self.sizing.offers(workload) or [])
         if resizing.LEEWAY in meta.annotations and resizing.RESUMABLE in meta.annotations:
             with suppress(InvalidError):
                 grant = grant._replace(
@@ -86,7 +89,7 @@ class Tickets:
             return ticket._replace(shapes=self.meter.shapes(workload))
         if (offers := self._offers(workload)) is None:
             return ticket._replace(obstacle=Obstacle("PendingEvaluation", "Its sizer is working out its shapes"))
-        eviction = workload.status.true(EVICTED)
+        ticket, eviction = _timed_by_sizer(ticket, offers), workload.status.true(EVICTED)
         patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
         patience = 0 if _stepped_down(workload) else patience
         shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
@@ -103,6 +106,16 @@ def _run_time(workload: Workload) -> RunTime | None:
         return RunTime(max(1, limit - (workload.status.accumulated_past_execution_time_seconds or 0)), Basis.LIMIT)
     deadline = annotations.get(timing.DEADLINE, "")
     return RunTime(int(deadline), Basis.LIMIT) if deadline.isdecimal() and 0 < len(deadline) < 12 else None
+
+
+def _timed_by_sizer(ticket: Ticket, offers: list[Offer]) -> Ticket:
+    times = [
+        (resizing.total_gpus(offer.pod_sets), offer.expected_seconds) for offer in offers if offer.expected_seconds
+    ]
+    if not times or (ticket.run_time and ticket.run_time.basis is Basis.DECLARED):
+        return ticket
+    slowest = tuple(dict(sorted(times)).items())  # Flavors differ, and the one that it gets is not known yet.
+    return ticket._replace(run_time=RunTime(times[0][1], Basis.SIZER, times[0][0], slowest))
 
 
 def _stepped_down(workload: Workload) -> bool:

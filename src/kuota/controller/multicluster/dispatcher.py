@@ -72,13 +72,8 @@ class Dispatcher:
         meta, ref = workload.metadata, self._jobs.job_of(workload)
         if not workload.status.nominated_cluster_names:
             job = await self._jobs.load(ref, look_further=False) if ref else None
-            if (
-                problem := job.why_not_dispatchable()
-                if job
-                else None
-                if ref
-                else "it has no job of a kind that kuota knows"
-            ):
+            problem = job and job.why_not_dispatchable() if ref else "it has no job of a kind that kuota knows"
+            if problem:
                 draft.decide(replace(check, state="Rejected", message=f"It cannot be sent to a worker: {problem}"))
                 return False
         if names.DISPATCHED not in meta.finalizers and not meta.deletion_timestamp:
@@ -103,7 +98,7 @@ class Dispatcher:
             draft.evict(BY_EDIT, "Queued again because none of the clusters that it is pinned to is allowed")
             return None
         refusals = self._replicator.refusals(workload)
-        usable = [name for name in allowed if fleet.connected(name) and name not in refusals]
+        usable = [name for name in allowed if not fleet.in_trouble(name) and name not in refusals]
         due = self._nominate(draft, usable)
         candidates = [name for name in usable if name in status.nominated_cluster_names]
         if admitted := [

@@ -57,6 +57,10 @@ class Fleet:
     def connected(self, name: str) -> bool:
         return name in self.workers and self.workers[name].link is not None
 
+    def in_trouble(self, name: str) -> bool:
+        """One that is still being dialled, as after a restart, is not."""
+        return name not in self.workers or self.workers[name].trouble is not None
+
     def obstacle(self, workload: Workload) -> Obstacle | None:
         """Why a pinned Workload must wait without quota."""
         meta = workload.metadata
@@ -74,7 +78,7 @@ class Fleet:
                 "Misconfigured",
                 f"{asked}, but its ClusterQueue allows only {', '.join(self._authorised(check) or ['none'])}",
             )
-        if all(name not in self.workers or self.workers[name].trouble for name in allowed):
+        if all(map(self.in_trouble, allowed)):
             return Obstacle("Suspended", f"{asked}, and waits because {', '.join(allowed)} cannot be reached")
         return None
 
@@ -89,7 +93,7 @@ class Fleet:
         if (check := self._ours(name)) is None:
             return
         clusters = self._authorised(check)
-        down = [worker for worker in clusters or () if worker not in self.workers or self.workers[worker].trouble]
+        down = list(filter(self.in_trouble, clusters or ()))
         if clusters and len(down) < len(clusters) and not any(map(self.connected, clusters)):
             return  # The first attempts are under way.
         if clusters is None:

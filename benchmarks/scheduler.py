@@ -1,0 +1,67 @@
+"""Times events in the pure scheduler, on a full tree with fair sharing and a deep backlog.
+
+python -m benchmarks.scheduler --queues 2000 --cohorts 100 --jobs 100000
+"""
+
+import argparse
+import random
+import statistics
+import time
+
+from kuota.scheduling.entries import Admit, Preempt, Ticket
+from kuota.scheduling.shapes import Pods, Shapes
+from tests.builders import GPU, PREEMPTING, cluster_queue, group, kueue
+from tests.scheduling.world import World
+
+FLAVORS = [f"flavor-{n}" for n in range(16)]
+
+
+class Bench:
+    def __init__(self, queues, cohorts, preempting, rng):
+        self.rng, self.queues, self.running, self.now, self.made = rng, queues, {}, 0, 0
+        world = World(*(kueue("ResourceFlavor", name) for name in FLAVORS), fairSharing={})
+        for n in range(1, cohorts):
+            world.apply(kueue("Cohort", f"c{n}", spec={"parentName": f"c{(n - 1) // 10}"}))
+        for n in range(queues):
+            quota = [group({name: {GPU: 8, "cpu": 1000} for name in rng.sample(FLAVORS, 2)})]
+            policy = PREEMPTING if preempting else {}
+            world.apply(cluster_queue(f"q{n}", quota, cohortName=f"c{n % cohorts}", preemption=policy))
+        self.scheduler = world.scheduler
+
+    def submit(self):
+        rng, self.made = self.rng, self.made + 1
+        pods = Pods("main", rng.randint(1, 4), (("cpu", 1000 * rng.randint(1, 16)), (GPU, rng.choice([1, 2, 4]))))
+        name, queue = f"job-{self.made}", f"ns/q{rng.randrange(self.queues)}"
+        self.scheduler.submit(Ticket(name, name, queue, rng.randrange(3), self.made, Shapes(((pods,),))))
+
+    def finish(self):
+        self.scheduler.remove(self.running.pop(self.rng.choice(list(self.running))).uid)
+
+    def settle(self):
+        self.now += 1
+        while self.scheduler.has_work(self.now):
+            for decision in self.scheduler.step(self.now):
+                if isinstance(decision, Admit):
+                    self.running[decision.ticket.uid] = decision.ticket
+                elif isinstance(decision, Preempt):
+                    self.scheduler.submit(self.running.pop(decision.ticket.uid))
+
+    def milliseconds(self, event):
+        began = time.process_time()
+        event()
+        self.settle()
+        return 1000 * (time.process_time() - began)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in (("queues", 200), ("cohorts", 10), ("jobs", 10_000), ("events", 20), ("seed", 1)):
+        parser.add_argument(f"--{flag}", type=int, default=default)
+    parser.add_argument("--preempting", action="store_true")
+    options = parser.parse_args()
+    bench = Bench(options.queues, options.cohorts, options.preempting, random.Random(options.seed))
+    loading = bench.milliseconds(lambda: [bench.submit() for _ in range(options.jobs)])
+    print(f"load {loading / 1000:.1f} s of CPU, {len(bench.running):,} running")
+    for event in (bench.submit, bench.finish):
+        times = [bench.milliseconds(event) for _ in range(options.events)]
+        print(f"{event.__name__}: median {statistics.median(times):.2f} ms, worst {max(times):.2f} ms")
