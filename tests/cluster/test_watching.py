@@ -13,7 +13,7 @@ import requests
 import yaml
 
 from kuota.sandbox.sandbox import bare_sandbox
-from tests.builders import KUEUE, PREEMPTING, job
+from tests.builders import KUEUE, PREEMPTING, job, pod
 from tests.harness import Cluster, eventually
 from tests.proxy import Proxy
 
@@ -97,6 +97,19 @@ def test_a_job_without_a_label_and_one_with_a_past(cluster, space):
     assert "It has been evicted 1 time (Preempted: 1)." in answer["details"]
     moments = [moment["what"] for moment in answer["timeline"] if moment["what"] != "Ready"]
     assert moments == ["Submitted", "Admitted", "Evicted", "Admitted"]
+
+
+def test_pods_and_resized_jobs(cluster, space):
+    space.queue(2)
+    group = {"labels": {KUEUE + "pod-group-name": "gang"}, "annotations": {KUEUE + "pod-group-total-count": "2"}}
+    space.create(pod("half", gpus=1, **group), job("shrunk", pods=4, gpus=1, annotations={"kuota.dev/gpus": "4,2"}))
+    child = eventually(lambda: space.pods("shrunk"))[0]["metadata"]["name"]
+    for reference, expected in (
+        ("pod/half", "Group gang waits for all 2 of its Pods to exist"),
+        (f"pod/{child}", "It runs on the quota of its owner; explain job/shrunk"),
+        ("job/shrunk", "Resized to 2 GPUs (main: 2 x 1 nvidia.com/gpu) from the requested 4 GPUs"),
+    ):
+        assert expected in cluster.kuota("explain", reference, "-n", space.name)
 
 
 def test_without_a_controller_the_client_works_it_out_and_writes_nothing(cluster, neighbours, tmp_path):

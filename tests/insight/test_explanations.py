@@ -74,6 +74,42 @@ def test_priority_is_advised_with_its_cost():
     assert stage.runs("a", "first")
 
 
+def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
+    stage = Stage(*(cluster_queue(name, 4, cohortName="c", preemption=PREEMPTING) for name in "ab"))
+    stage.submit("a", "runs", gpus=2)
+    stage.submit("b", "borrows", gpus=6)
+    stage.submit("a", "big", count=4, gpus=1)
+    story = stage.story("a", "big")
+    assert "It cannot take quota back from other queues, because its own would go above its nominal quota" in story
+    assert "It would start now with 2 GPUs (2 pods instead of 4), by preempting 1 job." in story
+    assert stage.overview().waiting[0].message == "Needs 4 GPUs: plain has 0 free"
+
+
+def test_a_spent_budget_says_when_it_starts_again():
+    stage = Stage(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
+    catalog, until = stage.ledger.scheduler.catalog, int(time.time()) + 86_400
+    catalog.close(catalog.queues["a"], until)
+    stage.submit("a", "it", gpus=1)
+    assert "ClusterQueue a has spent its budget" in stage.story("a", "it")
+    assert stage.explain("a", "it").start.time == stage.overview().waiting[0].start.time == render_time(until)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"kuota.dev/shrink-after": "2h"}, "It holds out for its full size for another 1h59m"),
+        ({"kuota.dev/expected-runtime": "10h"}, "It waits for its full size, due at"),
+        ({"kuota.dev/gpus": "4,3"}, "None of the smaller sizes that it accepts fits either"),
+    ],
+)
+def test_the_waits_of_a_resizable_job(settings, expected):
+    stage = Stage(cluster_queue("a", 4))
+    stage.submit("a", "runs", gpus=2, annotations=HOUR)
+    resizable = {"kuota.dev/gpus": "4,2", "kuota.dev/leeway": '{"podSets":{"main":{"fewest":1}}}'}
+    stage.submit("a", "it", count=4, gpus=1, annotations=resizable | settings)
+    assert expected in stage.story("a", "it")
+
+
 def test_victims_that_are_stopping_and_past_evictions():
     stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
     stage.slow = True

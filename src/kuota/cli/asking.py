@@ -13,7 +13,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.resources import EVENTS, WORKLOADS
-from kuota.api.workload import Workload
+from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.cli import lookup
 from kuota.insight import record
 from kuota.insight.answers import (
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from kuota.cli.observer import Observer
 
 A = TypeVar("A", Explanation, Overview)
+_LEADER_ATTEMPTS = 16
 _ONLY_RECORDED = "No kuota controller answers, and you may not list the queues, so this is what the Workload records."
 
 
@@ -60,7 +61,7 @@ class Oracle:
         if await self._controller_answers():
             path = (OVERVIEWS if namespace else CLUSTER_OVERVIEWS).path(namespace, CURRENT)
             params = {"search": search, "limit": str(limit)}
-            return json.decode(await self._client.request("GET", path, params=params), type=Overview)
+            return json.decode(await self._from_leader("GET", path, params=params), type=Overview)
         observer = await self._observe()
         return _noted(await (await observer.insight()).overview(namespace, search, limit), observer.note)
 
@@ -81,7 +82,7 @@ class Oracle:
     async def preview(self, namespace: str, manifest: Json) -> Explanation:
         if await self._controller_answers():
             body = PREVIEWS.new(CURRENT, namespace, spec={"job": manifest})
-            return json.decode(await self._client.create(PREVIEWS, namespace, body), type=Explanation)
+            return json.decode(await self._from_leader("POST", PREVIEWS.path(namespace), body), type=Explanation)
         from kuota.cli.observer import without_resizing
 
         observer = await self._observe()
@@ -92,7 +93,7 @@ class Oracle:
     async def _explain(self, workload: Workload, controller_answers: bool) -> Explanation:
         namespace, name = workload.metadata.namespace, workload.metadata.name
         if controller_answers:
-            return json.decode(await self._client.request("GET", EXPLANATIONS.path(namespace, name)), type=Explanation)
+            return json.decode(await self._from_leader("GET", EXPLANATIONS.path(namespace, name)), type=Explanation)
         if record.state_of(workload) != "Waiting":
             return record.from_status(workload, time())
         try:
@@ -102,7 +103,12 @@ class Oracle:
                 raise
             return _noted(record.from_status(workload, time()), _ONLY_RECORDED)
         answer = await (await observer.insight()).explain(namespace, name, see_all=True)
-        return _noted(answer, observer.note) if answer else record.from_status(workload, time())
+        if answer is None:
+            return record.from_status(workload, time())
+        # Kueue has features that kuota lacks, so its own word stands beside ours.
+        if (told := workload.status.condition(QUOTA_RESERVED)) and told.message:
+            return _noted(answer, f"{observer.note} The Workload itself records: {told.message}")
+        return _noted(answer, observer.note)
 
     async def _not_taken_up(self, answer: Explanation, job: Metadata) -> Explanation:
         """Nothing is wrong with the job itself, and yet it has no Workload."""
@@ -127,6 +133,17 @@ class Oracle:
             ]
             return sorted(events, key=lambda event: dig(event, "metadata.name", ""))  # A name ends in its time.
         return []
+
+    async def _from_leader(self, method: str, path: str, body: object = None, params: Json | None = None) -> bytes:
+        """While the controller starts or its replicas change over, it answers 503."""
+        for _ in range(_LEADER_ATTEMPTS):
+            try:
+                return await self._client.request(method, path, body, params)
+            except ApiError as error:
+                if error.status != 503:
+                    raise
+            await asyncio.sleep(0.5)
+        return await self._client.request(method, path, body, params)
 
     async def _controller_answers(self) -> bool:
         """Asked before every answer, which is also how a lost cluster is noticed."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from kuota.api import resizing
@@ -12,6 +12,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.workload import Workload
+from kuota.controller.accounts import Accounts
 from kuota.controller.caches import Caches
 from kuota.controller.discovery import Discovery
 from kuota.controller.insight import Insight
@@ -23,6 +24,7 @@ from kuota.controller.sizing import Sizing
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
+from kuota.kube.workqueue import WorkQueue
 from kuota.scheduling.reasons import Obstacle
 
 _CONFIG_MAP, _CONFIG_KEY = "kueue-manager-config", "controller_manager_config.yaml"
@@ -75,6 +77,10 @@ class Observer:
         ledger = Ledger(config, frozen, jobs, sizing, _UnseenFleet(client, config, frozen, []))
         await ledger.load()
         await sizing.close()
+        never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.
+        with suppress(ApiError):
+            await Accounts(client, config, frozen, ledger, never_opened).start()
+        await never_opened.close()
         while ledger.scheduler.has_work(now := time.time()):
             ledger.scheduler.step(now)
         self._insight = Insight(

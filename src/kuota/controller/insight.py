@@ -15,7 +15,7 @@ from kuota.api.documents import Json, without_nulls
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
 from kuota.api.times import render_time
-from kuota.api.workload import QUOTA_RESERVED, Workload
+from kuota.api.workload import Workload
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.job_workload import Describer
@@ -37,8 +37,19 @@ from kuota.scheduling.entries import Ticket
 from kuota.scheduling.forecast import Estimate
 
 _SIZER_SECONDS = 10
-# These waits end when a person acts, which no estimate foresees.
-_OPEN_ENDED = ("Misconfigured", "Suspended", "AdmissionGated", "Inadmissible", "ExceedsMaxQuota", "NoMatchingFlavor")
+# No estimate foresees the end of these waits.
+_OPEN_ENDED = (
+    "Misconfigured",
+    "Suspended",
+    "AdmissionGated",
+    "Inadmissible",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+    "Deactivated",
+    "Deleting",
+    "BackingOff",
+    "AdmissionCheck",
+)
 
 
 class Insight:
@@ -62,10 +73,10 @@ class Insight:
 
     async def overview(self, namespace: str, search: str, limit: int) -> Overview:
         answer = overview(self._scene(), namespace, search, limit)
-        estimates = await self._estimates(row.cluster_queue for row in answer.waiting if row.position)
-        for row in answer.waiting:
-            if row.position and row.reason not in _OPEN_ENDED:
-                row.start = start_of(estimates.get(f"{row.namespace}/{row.workload}"))
+        foreseeable = [row for row in answer.waiting if row.reason not in _OPEN_ENDED]
+        estimates = await self._estimates(row.cluster_queue for row in foreseeable)
+        for row in foreseeable:
+            row.start = start_of(estimates.get(f"{row.namespace}/{row.workload}"))
         return answer
 
     async def explain(self, namespace: str, name: str, see_all: bool) -> Explanation | None:
@@ -81,10 +92,7 @@ class Insight:
             if entry is None or workload.status.admission:
                 return record.from_status(workload, scene.now)
             if entry.held:
-                answer = explain_start(workload, entry.held, 0)
-                if (told := workload.status.condition(QUOTA_RESERVED)) and told.status == "False":
-                    answer.details.append(words.sentence(f"Its Workload still says: {told.message}"))
-                return answer
+                return explain_start(workload, entry.held, 0)
             reason = scene.scheduler.reason(workload.metadata.uid)
             answer = explain_wait(scene, workload, entry.ticket, reason, see_all)
             answer.advice = await asyncio.to_thread(Adviser(scene, entry.ticket).advise, reason)

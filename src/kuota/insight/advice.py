@@ -13,7 +13,7 @@ from kuota.insight.scene import Scene, namespace_of
 from kuota.scheduling.entries import Ticket
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.queues import Local
-from kuota.scheduling.quota import HELD, Slot
+from kuota.scheduling.quota import HELD, Slot, Usage
 from kuota.scheduling.reasons import NoRoom, Reason, Shortage, Vacating
 from kuota.scheduling.shapes import Pods, Shapes
 
@@ -35,6 +35,8 @@ class Adviser:
         self._obstacle = ticket.obstacle or scene.scheduler.catalog.obstacle(local or Local(ticket.local_queue))
         self._queue = scene.cluster_queues.get(own.name) if own else None
         self._free = {slot: own.free(slot, HELD) for slot in own.nominal} if own else {}
+        self._unused = {slot: n - own.used[HELD].get(slot, 0) for slot, n in own.nominal.items()} if own else {}
+        self._nominal = dict(own.nominal) if own else {}
         higher = sorted((c.value, name) for name, c in scene.priority_classes.items() if c.value > ticket.priority)
         self._classes = [*higher[: _MOST_CHOICES - 1], *higher[_MOST_CHOICES - 1 :][-1:]]
 
@@ -104,29 +106,9 @@ class Adviser:
             advice = Advice(text, pod_set=pod_set, pods=pods.replicas, requests=requests)
             return self._ticket._replace(shapes=Shapes((smaller,)), shrink_at=0), None, advice
 
-        return self._first(map(attempt, dict.fromkeys(self._cuts(asked, lacks))))
-
-    def _cuts(self, asked: Pods, lacks: list[Shortage]) -> Iterator[Pods]:
-        """For each flavor, the most that its free quota allows. Fewer pods come before smaller ones."""
-        each = {"pods": 1, **dict(asked.requests)}
-        cuts = []
-        for flavor in dict.fromkeys(lack.flavor for lack in lacks):
-            # What it needs beyond this pod set's own share is taken by its other pod sets.
-            taken = {
-                x.resource: x.needed - each.get(x.resource, 0) * asked.replicas for x in lacks if x.flavor == flavor
-            }
-            room = {
-                name: free - taken.get(name, 0)
-                for (of, name), free in self._free.items()
-                if of == flavor and each.get(name)
-            }
-            if (pods := min(free // each[name] for name, free in room.items()) if room else 0) >= 1:
-                cuts.append(asked._replace(replicas=min(pods, asked.replicas)))
-            elif all(free > 0 for free in room.values()):
-                requests = tuple((name, min(units, room.get(name, units))) for name, units in asked.requests)
-                cuts.append(asked._replace(replicas=1, requests=requests))
-        ranked = sorted(cuts, key=lambda pods: (pods.requests == asked.requests, pods.replicas, _gpus(pods)))
-        return (pods for pods in reversed(ranked) if pods != asked)
+        # What is free, then what it could take back from borrowers, then what it could take in its own queue.
+        cuts = (pods for quota in (self._free, self._unused, self._nominal) for pods in _cuts(asked, lacks, quota))
+        return self._first(map(attempt, dict.fromkeys(cuts)))
 
     def _more_quota(self, lacks: list[Shortage]) -> Advice | None:
         flavors = list(dict.fromkeys(lack.flavor for lack in lacks))[:_MOST_CHOICES]
@@ -145,6 +127,25 @@ class Adviser:
         amounts = words.listing([words.amount(name, quantity.units(name, n)) for (_, name), n in raised.items()])
         text = f"if an admin raised the queue's nominalQuota of flavor {flavor} to {amounts}"
         return self._ticket, edited, Advice(text, nominal_quota={flavor: {r: n for (_, r), n in raised.items()}})
+
+
+def _cuts(asked: Pods, lacks: list[Shortage], quota: Usage) -> Iterator[Pods]:
+    """For each flavor, the most that `quota` allows. Fewer pods come before smaller ones."""
+    each = {"pods": 1, **dict(asked.requests)}
+    cuts = []
+    for flavor in dict.fromkeys(lack.flavor for lack in lacks):
+        # What it needs beyond this pod set's own share is taken by its other pod sets.
+        taken = {x.resource: x.needed - each.get(x.resource, 0) * asked.replicas for x in lacks if x.flavor == flavor}
+        room = {
+            name: free - taken.get(name, 0) for (of, name), free in quota.items() if of == flavor and each.get(name)
+        }
+        if (pods := min(free // each[name] for name, free in room.items()) if room else 0) >= 1:
+            cuts.append(asked._replace(replicas=min(pods, asked.replicas)))
+        elif all(free > 0 for free in room.values()):
+            requests = tuple((name, min(units, room.get(name, units))) for name, units in asked.requests)
+            cuts.append(asked._replace(replicas=1, requests=requests))
+    ranked = sorted(cuts, key=lambda pods: (pods.requests == asked.requests, pods.replicas, _gpus(pods)))
+    return (pods for pods in reversed(ranked) if pods != asked)
 
 
 def _gpus(pods: Pods) -> int:

@@ -1,6 +1,7 @@
 """The cohort trees, and the jobs that wait and run in them."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 
 from kuota.api.meta import Metadata
 from kuota.api.resizing import is_gpu
@@ -9,6 +10,7 @@ from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.insight import record, words
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
 from kuota.insight.scene import Scene, in_order
+from kuota.insight.waiting import in_brief
 from kuota.scheduling.queues import Queue
 from kuota.scheduling.quota import Node, Slot, Usage
 
@@ -24,14 +26,14 @@ def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 1
         nodes += [cohort for name, cohort in catalog.cohorts.items() if name in scene.cohorts]
     roots = sorted({[*node.lineage()][-1] for node in nodes}, key=lambda root: root.name)
     lines = (in_order(node) for root in roots for node in root.subtree() if isinstance(node, Queue))
-    places = {entry.ticket.name: place for line in lines for place, entry in enumerate(line, 1)}
+    places = {entry.ticket.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.obstacle}
 
     waiting: list[Workload] = []
     running: list[Workload] = []
     for workload in _matching(scene, namespace, search.lower()):
         (running if workload.reservation else waiting).append(workload)
     # The heads of all lines come first, so that a long line does not crowd out the rest.
-    waiting.sort(key=lambda w: (places.get(w.metadata.key, 2), w.metadata.creation_timestamp, w.metadata.key))
+    waiting.sort(key=lambda w: (places.get(w.metadata.key, inf), w.metadata.creation_timestamp, w.metadata.key))
     running.sort(key=lambda w: w.metadata.key)
     return Overview(
         kind=(OVERVIEWS if namespace else CLUSTER_OVERVIEWS).kind,
@@ -66,7 +68,7 @@ def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) ->
     if entry is None:
         code, message = record.why_out_of_queue(workload, scene.now)
     elif reason := scene.scheduler.reason(meta.uid):
-        code, message = reason.code, str(reason)
+        code, message = reason.code, in_brief(reason)
     else:
         code, message = "PendingEvaluation", "There is quota for it" if entry.held else "It has not had its turn yet"
     return Row(

@@ -87,6 +87,21 @@ def explain_start(workload: Workload, grant: Grant, preempts: int) -> Explanatio
     )
 
 
+def in_brief(reason: Reason) -> str:
+    """For a row that names the queue already."""
+    if not isinstance(reason, NoRoom) or reason.protected_until:
+        return str(reason)
+    by_need: dict[str, list[str]] = {}
+    for lack in reason.lacks:
+        if isinstance(lack, Shortage):
+            free, most = (quantity.render(lack.resource, units) for units in (lack.free, lack.ceiling))
+            has = f"can never give more than {most}" if lack.needed > lack.ceiling else f"has {free} free"
+            by_need.setdefault(words.amount(lack.resource, lack.needed), []).append(f"{lack.flavor} {has}")
+    causes = [f"needs {needed}: {', '.join(told)}" for needed, told in by_need.items()]
+    causes += [str(lack) for lack in reason.lacks if not isinstance(lack, Shortage)]
+    return words.sentence("; ".join(causes)).removesuffix(".")
+
+
 def start_of(estimate: Estimate | None) -> Start:
     if estimate is None:
         return Start(None, "it has not been worked out yet")
@@ -196,10 +211,14 @@ def _why_not_preempt(queue: Queue, lacks: list[Shortage], fair: bool) -> str:
     if within == across == "Never":
         fields = "withinClusterQueue and reclaimWithinCohort are" if queue.parent else "withinClusterQueue is"
         return f"It cannot preempt, because the queue's preemption.{fields} Never"
-    borrows = all(lack.needed > queue.nominal.get((lack.flavor, lack.resource), 0) for lack in lacks)
-    if borrows and policy.borrow_within_cohort.policy == "Never" and not (fair and across != "Never"):
+    may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and across != "Never")
+    slots = {(lack.flavor, lack.resource): lack.needed for lack in lacks}
+    if not may_borrow and all(needed > queue.nominal.get(slot, 0) for slot, needed in slots.items()):
         return "It cannot preempt, because it needs more than the nominal quota and borrowWithinCohort is Never"
     allowed = [f"{_WHOM[within]} in its own queue"] if within != "Never" else []
+    if across != "Never" and not may_borrow and not any(queue.owns(*need) for need in slots.items()):
+        own = f"It may preempt {allowed[0]}, but that would not free enough. " if allowed else ""
+        return f"{own}It cannot take quota back from other queues, because its own would go above its nominal quota"
     if across != "Never":
         allowed.append(f"{_WHOM[across]} in queues that borrow" + " more than their share" * fair)
     return f"It may preempt {words.listing(allowed)}, but that would not free enough"
