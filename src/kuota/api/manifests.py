@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from itertools import repeat
 from typing import Any
 
 import yaml
@@ -59,11 +60,48 @@ def read_manifests(data: bytes, source: str) -> list[Json]:
     """Every object in a file, with Lists flattened."""
     objects: list[Any] = []
     for document in read_yaml(data, source):
-        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
-        objects += document["items"] if is_list and isinstance(document.get("items"), list) else [document]
+        objects += document["items"] if _is_list(document) else [document]
     if not all(isinstance(obj, dict) for obj in objects):
         raise InvalidError(f"{source}: expected Kubernetes objects, with apiVersion and kind")
     return objects
+
+
+def read_located(data: bytes, source: str) -> list[tuple[Any, yaml.Node]]:
+    """Each document, or item of a List, with its node for `line_of`."""
+    documents = read_yaml(data, source)
+    nodes = (node for node in yaml.compose_all(data, _Loader) if node.tag != _TAG + "null")
+    located: list[tuple[Any, yaml.Node]] = []
+    for document, node in zip(documents, nodes, strict=True):
+        if _is_list(document):
+            items = _child(node, "items")
+            located += zip(document["items"], items[1].value if items else repeat(node), strict=False)
+        else:
+            located.append((document, node))
+    return located
+
+
+def line_of(node: yaml.Node, field: str) -> int:
+    """Of as much of a path such as spec.groups[0].labels[a/b] as is written. Text after a colon is ignored."""
+    line: int = node.start_mark.line
+    for bracketed, plain in re.findall(r"\[([^]]*)\]|([^.[]+)", field.partition(": ")[0]):
+        if (found := _child(node, bracketed or plain)) is None:
+            break
+        line, node = found[0].start_mark.line, found[1]
+    return line + 1
+
+
+def _child(node: yaml.Node, key: str) -> tuple[yaml.Node, yaml.Node] | None:
+    """Where it starts, and its value."""
+    if isinstance(node, yaml.MappingNode):
+        return next((pair for pair in node.value if pair[0].value == key), None)
+    if isinstance(node, yaml.SequenceNode):
+        return next(((item, item) for index, item in enumerate(node.value) if str(index) == key), None)
+    return None
+
+
+def _is_list(document: Any) -> bool:
+    named = isinstance(document, dict) and str(document.get("kind")).endswith("List")
+    return named and isinstance(document.get("items"), list)
 
 
 def _check_extent(data: bytes) -> None:

@@ -23,6 +23,7 @@ SETTINGS = (
     RESUMABLE := "kuota.dev/resumable",
     GROW_AFTER := "kuota.dev/grow-after",
     GRAD_ACCUM_ENV := "kuota.dev/grad-accum-env",
+    RESIZE_TO := "kuota.dev/resize-to",
 )
 # The controller's records: on a Workload, what can change, what was asked for, and the first shape left
 # to try on workers; on a job, what a resize changed, and what was moved into a private runtime.
@@ -33,6 +34,7 @@ RECORDS = (
     AS_WRITTEN := "kuota.dev/as-written",
     STEPPED_DOWN := "kuota.dev/stepped-down-to",
 )
+_OPT_INS = (GPUS, SHAPES, SIZER, RESIZE_TO)
 LLM_PREFIX = "kuota.dev/llm-"
 DEFAULT_GROW_AFTER = "10m"
 CONDITION = "Resized"
@@ -65,7 +67,7 @@ class Requested(Model):
 
 def opted_in(annotations: Mapping[str, str]) -> bool:
     """A job with a prebuilt Workload has been sized already, as by the manager that sent it here."""
-    asks = GPUS in annotations or SHAPES in annotations or SIZER in annotations
+    asks = any(key in annotations for key in _OPT_INS)
     return asks and names.PREBUILT_WORKLOAD not in annotations
 
 
@@ -92,7 +94,7 @@ def setting_problems(annotations: Mapping[str, str]) -> Iterator[str]:
         and any(k.startswith(LLM_PREFIX) for k in annotations)
     ):
         yield f"metadata.annotations[{SIZER}]: must be llm, or the {LLM_PREFIX}* annotations would have no effect"
-    if names.ORIGIN not in annotations and not annotations.keys().isdisjoint((GPUS, SHAPES, SIZER)):
+    if names.ORIGIN not in annotations and not annotations.keys().isdisjoint(_OPT_INS):
         for other in annotations.keys() & {names.MIN_PARALLELISM, names.PREBUILT_WORKLOAD}:
             yield f"metadata.annotations[{other}]: cannot be combined with resizing"
 

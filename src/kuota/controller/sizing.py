@@ -8,6 +8,7 @@ from msgspec import json
 
 from kuota.api import resizing
 from kuota.api.errors import InvalidError
+from kuota.api.queues import ClusterQueue, ResourceFlavor
 from kuota.api.resizing import Leeway
 from kuota.api.workload import PodSet, Workload
 from kuota.controller.caches import Caches
@@ -59,13 +60,7 @@ class Sizing:
         if name not in BUILT_IN and name not in self._plugins:
             known = ", ".join(sorted({*BUILT_IN, *self._plugins}))
             raise InvalidError(f"metadata.annotations[{resizing.SIZER}]: there is no sizer {name[:63]!r}, only {known}")
-        flavors = self._flavors(namespace, queue)
-        # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
-        unhindered = offers.question_for(annotations, pod_sets, Leeway(leeway.pod_sets), flavors)
-        for problem in _impossible(unhindered, name):
-            raise InvalidError(problem)
-        question = offers.question_for(annotations, pod_sets, leeway, flavors)
-        return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway).notes
+        return reviewed(annotations, pod_sets, leeway, self._flavors(namespace, queue)).notes
 
     def _ask(self, workload: Workload, question: Question, leeway: Leeway) -> None:
         name = question.annotations.get(resizing.SIZER, DEFAULT_SIZER)
@@ -101,14 +96,27 @@ class Sizing:
         caches = self._caches
         local = caches.local_queues.get(namespace, local_queue)
         queue = caches.cluster_queues.get("", local.spec.cluster_queue or "") if local else None
-        return [
-            FlavorInfo(
-                flavor.metadata.name, flavor.spec.node_labels, flavor.metadata.annotations, group.covered_resources
-            )
-            for group in (queue.spec.resource_groups if queue else ())
-            for listed in group.flavors
-            if (flavor := caches.flavors.get("", listed.name))
-        ]
+        return flavors_of(queue, lambda name: caches.flavors.get("", name))
+
+
+def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor | None]) -> list[FlavorInfo]:
+    return [
+        FlavorInfo(flavor.metadata.name, flavor.spec.node_labels, flavor.metadata.annotations, group.covered_resources)
+        for group in (queue.spec.resource_groups if queue else ())
+        for listed in group.flavors
+        if (flavor := find(listed.name))
+    ]
+
+
+def reviewed(annotations: dict[str, str], pod_sets: list[PodSet], leeway: Leeway, flavors: list[FlavorInfo]) -> Answer:
+    """What can be said without asking a third-party sizer. Raises InvalidError."""
+    name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
+    # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
+    unhindered = offers.question_for(annotations, pod_sets, Leeway(leeway.pod_sets), flavors)
+    for problem in _impossible(unhindered, name):
+        raise InvalidError(problem)
+    question = offers.question_for(annotations, pod_sets, leeway, flavors)
+    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway)
 
 
 def _impossible(question: Question, sizer: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Puts the question to a sizer, and turns its answer into pod sets that the job can really take."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -50,6 +51,31 @@ def question_for(
 
 def vet(question: Question, answer: Answer, leeway: Leeway) -> Answer:
     """Drop the shapes that the job cannot take, and say so. Raises InvalidError if the answer is nonsense."""
+    answer = _takeable(question, answer, leeway)
+    return _pinned(question, answer, leeway) if resizing.RESIZE_TO in question.annotations else answer
+
+
+def _pinned(question: Question, answer: Answer, leeway: Leeway) -> Answer:
+    """Only the size that `kuota resize` asked for, whether or not the sizer offers it."""
+    field, text = f"metadata.annotations[{resizing.RESIZE_TO}]", question.annotations[resizing.RESIZE_TO]
+    if not re.fullmatch("[1-9][0-9]{0,4}", text):
+        raise InvalidError(f'{field}: must be a number of GPUs, such as "4"')
+    if not question.gpus:
+        raise InvalidError(f"{field}: the job asks for no GPUs")
+    wanted = int(text)
+    if offered := [shape for shape in answer.shapes if gpus_in(question, shape) == wanted]:
+        return Answer(offered, answer.notes)
+    possible = ranges.shapes_by_gpus(question, wanted)
+    forced = _takeable(question, Answer([possible[wanted]] if wanted in possible else []), leeway)
+    if gpus_in(question, forced.shapes[0]) != wanted:
+        nearest = sorted(sorted(possible, key=lambda total: abs(total - wanted))[:8])
+        cause = ". ".join(forced.notes) or f"the nearest sizes are {', '.join(map(str, nearest))}"
+        raise InvalidError(f"{field}: this job cannot run on {wanted} GPUs; {cause}")
+    overruled = f"It will run on {wanted} GPUs, which its sizer did not offer"
+    return Answer(forced.shapes, [overruled] * (resizing.SIZER in question.annotations))
+
+
+def _takeable(question: Question, answer: Answer, leeway: Leeway) -> Answer:
     if len(answer.shapes) > MAX_SHAPES:
         raise InvalidError(f"there are more than {MAX_SHAPES} shapes")
     notes = [note[:500] for note in answer.notes[:_MOST_NOTES]]

@@ -1,0 +1,1 @@
+"""`kuota check`: what the API server would refuse, and what would go wrong later."""

@@ -1,0 +1,1 @@
+"""The verbs that kueuectl has, and `kuota resize`."""
