@@ -185,3 +185,9 @@ def test_random_events_keep_every_promise(seed):
             world.settle()  # which fails unless evictions stop
             world.slow = True
         world.check_nothing_waits_in_vain()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_parking_a_whole_priority_at_once_strands_nobody(seed, monkeypatch):
+    monkeypatch.setattr("kuota.scheduling.cycle._MANY_BATCHES", 1)
+    test_random_events_keep_every_promise(seed)

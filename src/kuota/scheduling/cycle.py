@@ -5,19 +5,25 @@ from functools import partial
 from itertools import count
 
 from kuota.api.config import Configuration
+from kuota.api.selectors import Toleration
 from kuota.scheduling import fair_share, reclaim
 from kuota.scheduling.backfill import Backfill, overrunners
 from kuota.scheduling.books import Books
 from kuota.scheduling.entries import Admit, Entry, Grant, Grow, Preempt
 from kuota.scheduling.growth import larger_grant
+from kuota.scheduling.line import Batch
 from kuota.scheduling.outlook import first_opening
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
 from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, Yielding
 from kuota.scheduling.run_times import Basis, gpus_of
+from kuota.scheduling.shapes import NodeRules, Pods, common_least
 from kuota.scheduling.turns import Head, owners_first, poorest_first
 from kuota.scheduling.victims import Need, Search, Victim, restore
+
+_MANY_BATCHES = 6
+_ANY_NODE = NodeRules(tolerations=(Toleration(operator="Exists"),))
 
 
 class Cycle:
@@ -104,6 +110,9 @@ class Cycle:
             if (batch := queue.head()) is None:
                 del tree.awake[queue]
                 continue
+            if self._park_hopeless(queue, batch):
+                parked = True
+                continue
             plan = self._worthwhile(batch.entries[0], queue, self.planner(batch.entries[0], queue).plan())
             if plan.fit is Fit.NEVER or (plan.fit is Fit.BLOCKED and not _must_guard(queue)):
                 passable = self._books.refuse(queue, batch, plan.reason)
@@ -113,6 +122,21 @@ class Cycle:
                 plan = plan._replace(fit=Fit.BLOCKED)
             heads.append(Head(queue, batch, batch.entries[0], plan))
         return heads, parked
+
+    def _park_hopeless(self, queue: Queue, first: Batch) -> bool:
+        """Spares a long line its turns, when a request below all those of one priority could not start either."""
+        if queue.strict or len(peers := queue.line.peers(first)) < _MANY_BATCHES:
+            return False
+        for batch in peers:
+            batch.least = batch.entries[0].shapes.least() if batch.least is None else batch.least
+        least = tuple(common_least(batch.least or {} for batch in peers).items())
+        stand_in = Entry(first.entries[0].ticket._replace(uid=""), first.entries[0].arrival)
+        if self.planner(stand_in, queue).plan_shape((Pods("", 1, least, _ANY_NODE),)).fit > Fit.BLOCKED:
+            return False
+        queue.line.park_peers(peers)
+        for batch in (batch for batch in peers if batch.reason is None):
+            self._books.refuse(queue, batch, self.planner(batch.entries[0], queue, preempting=False).plan().reason)
+        return True
 
     def _worthwhile(self, entry: Entry, queue: Queue, plan: Plan) -> Plan:
         """The plan, unless it starts a job small that cannot resume and would end sooner by waiting."""

@@ -1,15 +1,16 @@
 """Chooses victims under fair sharing: from whoever borrows the most for their weight."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kuota.api.config import Strategy
 from kuota.scheduling.queues import Queue
 from kuota.scheduling.quota import PLANNED, Node, Share
 from kuota.scheduling.reasons import Preemption
+from kuota.scheduling.tournament import Tournament
 from kuota.scheduling.victims import Need, Victim, restore, spare
 
-_Pools = dict[Node, deque[Victim]]  # by queue, in order of preference
+_Pools = dict[Queue, deque[Victim]]  # each in order of preference
 
 
 def find_victims(strategies: Sequence[Strategy], need: Need) -> list[Victim]:
@@ -47,7 +48,7 @@ class _Search:
 
     def _first_pass(self, pools: _Pools, passed_over: _Pools) -> bool:
         within_nominal = not self._need.queue.borrows(self._need.short)
-        while pool := self._richest(pools):
+        for pool in self._richest_first(pools):
             while pool:
                 victim = pool.popleft()
                 if victim.cause is Preemption.FAIR_SHARING and within_nominal:
@@ -61,7 +62,7 @@ class _Search:
 
     def _second_pass(self, pools: _Pools) -> bool:
         """The second strategy takes at most one more from each queue."""
-        while len(self._strategies) > 1 and (pool := self._richest(pools)):
+        for pool in self._richest_first(pools) if len(self._strategies) > 1 else ():
             victim = pool[0]
             pool.clear()
             if self._allows(self._strategies[1], victim) and self._take(victim):
@@ -109,21 +110,17 @@ class _Search:
         theirs = next(node for node in queue.lineage() if node.parent in self._own_side)
         return next(node for node in self._own_side if node.parent is theirs.parent), theirs
 
-    def _richest(self, pools: _Pools) -> deque[Victim] | None:
-        """Walk down from the root, at each level to the child with the highest share."""
-        children: dict[Node | None, dict[Node, None]] = {}
-        for queue, pool in pools.items():
-            branch = list(queue.lineage())
-            if pool and all(node in self._own_side or node.borrows(node.quota) for node in branch):
-                for node in branch:
-                    children.setdefault(node.parent, {})[node] = None
+    def _richest_first(self, pools: _Pools) -> Iterator[deque[Victim]]:
+        """From the root down, at each level the child with the highest share. The caller takes from each pool."""
 
-        def poverty(node: Node) -> tuple[Share, bool, tuple[object, ...]]:
+        def poverty(node: Node, _: Queue) -> tuple[Share, bool, tuple[object, ...]] | None:
+            if not (node in self._own_side or node.borrows(node.quota)):
+                return None
             weightless, value = node.share()
-            tie = self._need.preference(pools[node][0]) if node in pools else ()
+            tie = self._need.preference(pools[node][0]) if isinstance(node, Queue) else ()
             return Share(not weightless, -value), node in pools, tie
 
-        richest: Node | None = None
-        while richest in children:
-            richest = min(children[richest], key=poverty)
-        return pools[richest] if richest else None
+        tournament = Tournament(pools, poverty)
+        while queue := tournament.winner():
+            yield pools[queue]
+            (tournament.replay if pools[queue] else tournament.withdraw)(queue)

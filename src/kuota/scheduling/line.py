@@ -18,6 +18,7 @@ class Batch:
     lane: str
     entries: list[Entry] = field(default_factory=list)
     reason: Reason | None = None
+    least: dict[str, int] | None = None  # its smallest demand, once that has been asked for
 
     @property
     def order(self) -> tuple[int, float, int]:
@@ -49,6 +50,11 @@ class Line:
 
     def batches(self) -> Iterable[Batch]:
         return self._batches.values()
+
+    def peers(self, batch: Batch) -> list[Batch]:
+        """The batches of its lane and priority that are not parked."""
+        awake, rank = self._lanes[batch.lane].awake, batch.order[0]
+        return awake[bisect_left(awake, (rank,), key=_ORDER) : bisect_left(awake, (rank + 1,), key=_ORDER)]
 
     def add(self, entry: Entry, lane_name: str) -> Batch:
         lane = self._lanes.setdefault(lane_name, _Lane())
@@ -91,6 +97,11 @@ class Line:
     def park(self, batch: Batch) -> None:
         """Pass over this batch until the next `wake`."""
         _discard(self._lanes[batch.lane].awake, batch)
+
+    def park_peers(self, peers: list[Batch]) -> None:
+        awake = self._lanes[peers[0].lane].awake
+        first = bisect_left(awake, peers[0].order, key=_ORDER)
+        del awake[first : first + len(peers)]
 
     def wake(self) -> None:
         for lane in self._lanes.values():

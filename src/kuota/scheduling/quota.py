@@ -43,6 +43,7 @@ class Node:
         self.ceiling: Usage = {}  # the most that it could get in an idle tree
         self.lendable: dict[str, int] = {}  # that, summed over flavors
         self.height = 0
+        self.known_share: Share | None = None  # until its usage changes
 
     def set_quota(self, groups: list[ResourceGroup], sharing: FairSharing | None) -> None:
         self.weight = float(quantity.parse(sharing.weight)) if sharing else 1.0
@@ -76,7 +77,7 @@ class Node:
             change = sign * amount
             node: Node | None = self
             while node and change:
-                used = node.used[book]
+                used, node.known_share = node.used[book], None
                 before = used.get(slot, 0)
                 used[slot] = before + change
                 if kept := node.kept.get(slot):
@@ -118,6 +119,10 @@ class Node:
 
     def share(self) -> Share:
         """The largest part that it borrows of any resource that it could borrow, in thousandths."""
+        self.known_share = self.known_share or self._work_out_share()
+        return self.known_share
+
+    def _work_out_share(self) -> Share:
         borrowed: dict[str, int] = {}
         for slot, used in self.used[PLANNED].items():
             if (excess := used - self.quota.get(slot, used)) > 0:
@@ -141,7 +146,7 @@ def recompute(nodes: list[Node], leaves: Iterable[Node]) -> None:
                     total[slot] = total.get(slot, 0) + max(0, amount - child.kept.get(slot, 0))
         node.kept = {slot: max(0, node.quota[slot] - limit) for slot, limit in node.lending_limit.items()}
     for node in nodes:
-        node.ceiling, node.lendable = {}, {}
+        node.ceiling, node.lendable, node.known_share = {}, {}, None
         for slot in node.quota if node in queues else nodes[0].quota:
             most = node.kept.get(slot, 0) + node.parent.ceiling[slot] if node.parent else node.quota[slot]
             if slot in node.borrowing_limit:

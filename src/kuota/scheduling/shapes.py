@@ -1,6 +1,6 @@
 """The sizes at which a Workload can run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +29,11 @@ class Pods(NamedTuple):
 Shape = tuple[Pods, ...]
 
 
+def common_least(demands: Iterable[dict[str, int]]) -> dict[str, int]:
+    first, *others = demands
+    return {name: min([amount, *(other.get(name, 0) for other in others)]) for name, amount in first.items()}
+
+
 @dataclass(frozen=True, slots=True)
 class Shapes:
     """The shapes that a Workload accepts, best first."""
@@ -37,6 +42,12 @@ class Shapes:
     # Partial admission: after those, the last shape with ever fewer pods in one pod set.
     # It is (index of the pod set, fewest pods), since spelling out 10,000 shapes would be wasteful.
     tail: tuple[int, int] | None = None
+
+    def least(self) -> dict[str, int]:
+        """What some pod set needs at the least, whichever shape is taken."""
+        shapes = (*self.listed, *([self.tail_shape(self.tail[1])] if self.tail else ()))
+        largest = (max(shape, key=lambda pods: pods.replicas, default=Pods("", 0, ())) for shape in shapes)
+        return common_least({name: each * pods.replicas for name, each in pods.requests} for pods in largest)
 
     def tail_counts(self) -> Sequence[int]:
         if self.tail is None:

@@ -8,6 +8,7 @@ from kuota.scheduling.line import Batch
 from kuota.scheduling.planning import Plan
 from kuota.scheduling.queues import Queue
 from kuota.scheduling.quota import PLANNED, Node, Share
+from kuota.scheduling.tournament import Tournament
 
 
 class Head(NamedTuple):
@@ -28,28 +29,16 @@ def poorest_first(heads: list[Head]) -> Iterator[Head]:
     Lazy, since each admission changes the shares.
     """
     remaining = {head.queue: head for head in heads}
-    while remaining:
-        winner = _winner(list(remaining.values())) if len(remaining) > 1 else next(iter(remaining.values()))
-        yield remaining.pop(winner.queue)
 
+    def standing(node: Node, queue: Queue) -> tuple[bool, Share, tuple[int, float, int]]:
+        head = remaining[queue]
+        queue.charge(usage := head.plan.grant.usage, PLANNED)
+        borrows, share = node.borrows(slot for slot, amount in usage.items() if amount), node.share()
+        queue.charge(usage, PLANNED, -1)
+        return borrows, share, head.entry.order
 
-def _winner(heads: list[Head]) -> Head:
-    standing: dict[tuple[Queue, Node], tuple[bool, Share]] = {}
-    below: dict[Node | None, dict[Node, None]] = {}
-    for head in heads:
-        usage = head.plan.grant.usage
-        wanted = [slot for slot, amount in usage.items() if amount]
-        head.queue.charge(usage, PLANNED)
-        for node in head.queue.lineage():
-            standing[head.queue, node] = (node.borrows(wanted), node.share())
-            below.setdefault(node.parent, {})[node] = None
-        head.queue.charge(usage, PLANNED, -1)
-    at_queue: dict[Node | None, Head] = {head.queue: head for head in heads}
-
-    def champion(node: Node | None) -> Head:
-        if node in at_queue:
-            return at_queue[node]
-        contest = [(champion(child), child) for child in below[node]]
-        return min(contest, key=lambda pair: (standing[pair[0].queue, pair[1]], pair[0].entry.order))[0]
-
-    return champion(None)
+    tournament = Tournament(remaining, standing)
+    while len(remaining) > 1 and (queue := tournament.winner()):
+        yield remaining.pop(queue)
+        tournament.withdraw(queue)
+    yield from remaining.values()
