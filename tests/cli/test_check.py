@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuota.api.documents import clone
+from kuota.api.errors import InvalidError
 from kuota.cli.commands.managing import check
 from tests.builders import GPU, SHARED, cluster_queue, group, job, kueue, needs_shared, pod_spec
 from tests.kinds import KINDS, pytorchjob, runtime, trainjob
@@ -88,6 +89,17 @@ def test_a_job_that_may_shrink_can_start():
     assert "can never start" in said(FLAVOR, LOCAL, POOL, torch())
     assert said(FLAVOR, LOCAL, POOL, torch(**{"kuota.dev/gpus": "16,8"})) == ""
     assert "is not a list of GPU counts" in said(torch(**{"kuota.dev/gpus": "some"}))
+
+
+def test_a_queue_label_matters_only_on_jobs():
+    labelled = lambda version, kind: {"apiVersion": version, "kind": kind, "metadata": job("train")["metadata"]}
+    assert said(labelled("rbac.authorization.k8s.io/v1", "Role")) == ""
+    assert "would run outside quota" in said(labelled("ray.io/v1", "RayService"))
+
+
+def test_empty_input_does_not_pass():
+    with pytest.raises(InvalidError, match="no Kubernetes objects"):
+        run("-", stdin="")
 
 
 def test_taints_cycles_and_selectors():

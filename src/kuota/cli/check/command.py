@@ -7,7 +7,7 @@ import click
 
 from kuota.api import names
 from kuota.api.config import Configuration
-from kuota.api.documents import dig
+from kuota.api.errors import InvalidError
 from kuota.api.queues import ClusterQueue
 from kuota.cli import files
 from kuota.cli.check import objects, queues
@@ -21,7 +21,7 @@ from kuota.cli.check.sources import Sources
 from kuota.cli.listings import print_document
 from kuota.cli.manage.objects import connected
 from kuota.cli.terminal import printable
-from kuota.jobs.registry import frameworks_of
+from kuota.jobs.registry import LACKING, frameworks_of
 from kuota.kube.client import Client
 
 _MOST_VARIANTS = 32
@@ -39,6 +39,8 @@ def check(
     """Returns whether there was no error."""
     sources, cluster = Sources(paths), Cluster()
     findings = sources.findings
+    if paths and not (sources.items or findings):  # As when the command before it in a pipe has failed.
+        raise InvalidError(f"there are no Kubernetes objects in {', '.join(map(str, paths))}")
     config = configuration_in(sources.items, findings)
     config = files.load_configuration(config_file) if config_file else config
 
@@ -72,18 +74,12 @@ def _count(number: int, noun: str) -> str:
 
 def _relevant(items: list[Item], config: Configuration) -> list[Item]:
     """An object in a file stands in for the one in the cluster."""
-    job_kinds = {(kind.resource.group, kind.resource.kind) for kind in frameworks_of(config).known}
+    job_kinds = [*(kind.resource for kind in frameworks_of(config).known), *LACKING.values()]
+    jobs = {(resource.group, resource.kind) for resource in job_kinds}
     kept = []
     for item in items:
         objects.normalise(item)
-        key, labels = item.key, dig(item.obj, "metadata.labels")
-        labelled = isinstance(labels, dict) and names.QUEUE in labels and (key.group or key.kind == "Pod")
-        if (
-            objects.is_supporting(key)
-            or key[:2] in job_kinds
-            or labelled
-            or not (key.kind and "apiVersion" in item.obj)
-        ):
+        if objects.is_supporting(key := item.key) or key[:2] in jobs or not (key.kind and "apiVersion" in item.obj):
             kept.append(item)
     written = {item.key for item in kept if not item.live}
     return [item for item in kept if not (item.live and item.key in written)]

@@ -44,14 +44,16 @@ async def served(client: Client, resource: Resource) -> Resource:
     """In the version that the cluster has, since an older Kueue serves only v1beta1."""
     if resource.group != names.GROUP:
         return resource
-    try:
-        group = json.decode(await client.request("GET", f"/apis/{names.GROUP}"))
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        raise ApiError(404, f"this cluster has no {names.GROUP} CRDs; see `kuota install`") from None
-    versions = [version["version"] for version in group["versions"]]
-    return resource if resource.version in versions else resource._replace(version=resources.OLD_VERSION)
+    for version in (resource.version, resources.OLD_VERSION):
+        try:
+            listing = json.decode(await client.request("GET", f"/apis/{names.GROUP}/{version}"))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        else:
+            if any(entry["name"] == resource.plural for entry in listing["resources"]):
+                return resource._replace(version=version)
+    raise ApiError(404, f"this cluster has no CRD {resource.plural}.{names.GROUP}; see `kuota install`")
 
 
 async def list_objects(client: Client, resource: Resource, namespace: str, params: dict[str, str]) -> list[Json]:
