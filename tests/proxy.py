@@ -14,7 +14,9 @@ from kuota.sandbox.processes import free_port
 
 
 class Proxy:
-    def __init__(self, box, watch_delay=0, faults=0):
+    def __init__(self, box, watch_delay=0, faults=0, everything=False):
+        """With `everything`, reads fail too, and requests are delayed."""
+        self._everything = everything
         self._box, self._watch_delay, self._faults = box, watch_delay, faults
         self._rng = random.Random(1)
         self.port = free_port()
@@ -36,8 +38,21 @@ class Proxy:
         await self._http.close()
 
     async def _handle(self, request):
+        try:
+            return await self._relay(request)
+        except aiohttp.ClientError:  # The API server is down.
+            return web.Response(status=502)
+
+    async def _relay(self, request):
         writing = request.method != "GET"
-        fault = self._rng.choice(["429", "500", "dropped"]) if writing and self._rng.random() < self._faults else None
+        fault = (
+            self._rng.choice(["429", "500", "dropped"])
+            if (writing or self._everything) and self._rng.random() < self._faults
+            else None
+        )
+        if self._everything and self._rng.random() < self._faults:
+            self.injected["delayed"] += 1
+            await asyncio.sleep(self._rng.uniform(0.05, 0.4))
         if fault:
             self.injected[fault] += 1
         if fault in ("429", "500"):
@@ -51,7 +66,7 @@ class Proxy:
             body = await reply.read()
         if writing and reply.status < 300:
             self.after_write(request)
-        if fault:
+        if fault and request.transport:
             request.transport.abort()
         return web.Response(status=reply.status, body=body)
 
@@ -63,12 +78,15 @@ class Proxy:
             with suppress(aiohttp.ClientError):
                 async for chunk in reply.content.iter_any():
                     chunks.put_nowait((time.monotonic() + self._watch_delay, chunk))
+            chunks.put_nowait((0, None))
 
         reader = asyncio.create_task(read())
         try:
             await response.prepare(request)
             while True:
                 due, chunk = await chunks.get()
+                if chunk is None:
+                    return response
                 await asyncio.sleep(due - time.monotonic())
                 await response.write(chunk)
         except ConnectionError:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.builders import SHARED
 from tests.harness import Cluster, Space, real_crds
+from tests.witness import Witness
 
 _numbers = itertools.count()
 
@@ -43,3 +44,12 @@ def spaces(cluster):
 @pytest.fixture
 def space(spaces):
     return spaces()
+
+
+@pytest.fixture
+def witness(space):
+    witness = Witness(space)
+    space.cluster.wait(witness.follow())
+    yield witness
+    for task in witness.tasks:
+        task.cancel()

@@ -18,6 +18,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.discovery import Discovery
 from kuota.controller.events import Events
+from kuota.controller.health import Health
 from kuota.controller.insight import Insight
 from kuota.controller.insight_api import insight_routes
 from kuota.controller.job_store import JobStore
@@ -46,8 +47,10 @@ from kuota.kube.client import ApiError, Client
 from kuota.kube.election import Election
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue, persist
+from kuota.scheduling.entries import Decision
 
 _WORKERS = 32
+_DRAIN_SECONDS = 5
 _START_ATTEMPTS = 10
 
 log = logging.getLogger(__name__)
@@ -81,6 +84,14 @@ class _Controller:
         self._metrics = Metrics(config, caches, self._ledger)
         self._default_queues = DefaultQueues(client, config, caches)
         self._tls = Tls(client, config)
+        self._health = Health()
+        self._work = WorkQueue(max(_WORKERS, sum(config.controller.group_kind_concurrency.values())))
+        self._metrics.gauges.own |= {
+            "event_loop_lag_seconds": lambda: self._health.lag,
+            "certificate_expiry_timestamp_seconds": lambda: self._tls.expires_at,
+            "work_queue_depth": self._work.depth,
+            "failing_objects": self._work.failing,
+        }
         self._election = None
         if config.leader_election.leader_elect:
             self._election = Election(client, config.leader_election, config.namespace, servers.own_address(config))
@@ -134,11 +145,20 @@ class _Controller:
         self._spawn(aggregation.announce(client))
         scrape = web.get("/metrics", servers.metrics_handler(client, self._metrics.registry))
         await servers.listen(stack, split_address(config.metrics.bind_address), [scrape], self._tls.listener())
-        health = config.health
-        probes = {health.readiness_endpoint_name.strip("/"), health.liveness_endpoint_name.strip("/")}
-        address = split_address(health.health_probe_bind_address)
-        await servers.listen(stack, address, [web.get(f"/{name}", servers.alive) for name in probes])
-        self._spawn(self._metrics.watch_loop())
+        probes = {
+            config.health.readiness_endpoint_name.strip("/"): self._health.ready,
+            config.health.liveness_endpoint_name.strip("/"): self._health.alive,
+        }
+        address = split_address(config.health.health_probe_bind_address)
+        await servers.listen(stack, address, [web.get(f"/{name}", probe) for name, probe in probes.items()])
+        self._spawn(self._health.run())
+        stack.push_async_exit(self._drain)
+
+    async def _drain(self, cause: type[BaseException] | None, *_: object) -> None:
+        """After SIGTERM the Lease is given up at once, but the Service sends calls here for a moment more."""
+        self._health.draining = True
+        if cause is asyncio.CancelledError and servers.pod_ip():
+            await asyncio.sleep(_DRAIN_SECONDS)
 
     async def _load_certificate(self) -> None:
         for retries_left in reversed(range(_START_ATTEMPTS)):
@@ -161,8 +181,18 @@ class _Controller:
 
     def _keep(self, election: Election) -> None:
         self._spawn(election.keep())
-        self._stack.push_async_callback(election.resign)
+        self._stack.push_async_callback(self._resign, election)
         self._client.before_write = election.check
+
+    async def _resign(self, election: Election) -> None:
+        self._metrics.gauges.leading = False
+        if not self._work.cut_short:  # A write that may still land is given the rest of the Lease to do so.
+            await election.resign()
+            self._client.before_write = lambda: None  # Only webhooks are left, and any replica serves those.
+
+    def _on_cycle(self, decisions: list[Decision], seconds: float) -> None:
+        self._health.note_cycle()
+        self._metrics.on_cycle(decisions, seconds)
 
     def _informers(self) -> list[Informer[Any]]:
         return [*self._caches.informers, *self._jobs.built_in, *self._provisioning.informers, *self._discovery.served]
@@ -190,7 +220,7 @@ class _Controller:
             self._jobs,
             self._ledger,
         )
-        work = WorkQueue(max(_WORKERS, sum(config.controller.group_kind_concurrency.values())))
+        work = self._work
         self._stack.push_async_callback(work.close)
         events = Events(client, work)
         self._sizing.on_note = events.on_owners
@@ -201,7 +231,9 @@ class _Controller:
         await Accounts(client, config, caches, ledger, work).start()
         await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
         WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
-        caches.workloads.listeners += [events.announce, self._metrics.on_workload]
+        caches.workloads.listeners.append(events.announce)
+        self._metrics.start()
+        ledger.on_cycle = self._on_cycle
         self._default_queues.start(work)
         self._private_runtimes.start(work)
         self._provisioning.start(work)
@@ -210,6 +242,8 @@ class _Controller:
         for loop in (queues.run(), queues.sample_usage(), ledger.run()):
             self._spawn(loop)
         work.open()
+        self._health.watch(work, ledger.scheduler)
         self._api.leading = True
+        self._stack.callback(setattr, self._api, "leading", False)
         gc.freeze()  # What has been loaded is long-lived, and need not be scanned again.
         log.info("scheduling", extra={"workloads": len(caches.workloads.items)})

@@ -18,11 +18,15 @@ from kuota.kube.client import Client
 _LARGEST_REQUEST = 256 * 2**20  # The API server converts a whole list in one call.
 
 
+def pod_ip() -> str:
+    return os.environ.get("POD_IP", "")
+
+
 def own_address(config: Configuration) -> str:
     """Where other replicas reach the webhook port."""
     host = config.webhook.host
     if host in ("", "0.0.0.0", "::"):
-        host = os.environ.get("POD_IP") or socket.gethostname()
+        host = pod_ip() or socket.gethostname()
     return f"[{host}]:{config.webhook.port}" if ":" in host else f"{host}:{config.webhook.port}"
 
 
@@ -44,11 +48,6 @@ async def listen(
         await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
     except OSError as error:
         raise KuotaError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-
-
-async def alive(_: web.Request) -> web.Response:
-    """An answer at all shows that the event loop turns."""
-    return web.Response(text="ok")
 
 
 def metrics_handler(client: Client, registry: CollectorRegistry) -> Handler:

@@ -9,6 +9,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource, object_key
 from kuota.controller.aggregated import Call, Route
 from kuota.controller.caches import Caches
+from kuota.insight.scene import in_order
 from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
 from kuota.kube.client import ApiError
 from kuota.scheduling.entries import Entry
@@ -17,12 +18,6 @@ from kuota.scheduling.scheduler import Scheduler
 
 _DEFAULT_LIMIT = 1000
 _LONGEST_NUMBER = 18  # digits
-
-
-def in_order(queue: Queue) -> list[Entry]:
-    """All that wait, in the order in which they would be served if there were room."""
-    waiting = (entry for local in queue.locals.values() for entry in local.waiting)
-    return sorted(waiting, key=lambda entry: (queue.rank_of(entry.ticket.local_queue), entry.order))
 
 
 class Visibility:

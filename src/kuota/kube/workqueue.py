@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from enum import IntEnum
@@ -15,6 +16,7 @@ K = TypeVar("K", bound=Hashable)
 Reconciler = Callable[[K], Awaitable[float | None]]
 _Item = tuple[Reconciler[Any], Hashable]
 _LONGEST_BACKOFF = 10.0
+_LASTING = 8  # failures in a row
 _FAIRNESS = 32  # One turn in this many goes to the least urgent lane that has work.
 
 log = logging.getLogger(__name__)
@@ -35,8 +37,22 @@ class WorkQueue:
         self._running: dict[_Item, asyncio.Task[None]] = {}
         self._timers: dict[_Item, asyncio.TimerHandle] = {}
         self._failures: dict[_Item, int] = {}
+        self._started: dict[_Item, float] = {}  # of those that run, oldest first
         self._turns = 0
+        self.cut_short = False  # whether `close` had to cancel a run
         self._open = False
+
+    def depth(self) -> int:
+        return len(self._queued)
+
+    def failing(self) -> int:
+        """How many keys have failed too often in a row for it to be a conflict or a blip."""
+        return sum(failures >= _LASTING for failures in self._failures.values())
+
+    def longest_run(self) -> float:
+        """For how many seconds the oldest run has been under way."""
+        now = time.monotonic()
+        return now - next(iter(self._started.values()), now)
 
     def open(self) -> None:
         self._open = True
@@ -47,6 +63,7 @@ class WorkQueue:
         self._open = False
         if self._running:
             await asyncio.wait(self._running.values(), timeout=grace)
+        self.cut_short = bool(self._running)
         for task in self._running.values():
             task.cancel()
 
@@ -88,6 +105,7 @@ class WorkQueue:
 
     async def _run(self, item: _Item, lane: Lane) -> None:
         reconciler, key = item
+        self._started[item] = time.monotonic()
         try:
             again = await reconciler(key)
             self._failures.pop(item, None)
@@ -95,7 +113,7 @@ class WorkQueue:
             failures = self._failures[item] = self._failures.get(item, 0) + 1
             again = min(0.002 * 2 ** min(failures, 20), _LONGEST_BACKOFF)
             _report(key, error, failures)
-        del self._running[item]
+        del self._running[item], self._started[item]
         if item in self._queued:
             self._lanes[self._queued[item]][item] = None
         if again is not None:
@@ -122,5 +140,5 @@ def _report(key: Hashable, error: Exception, failures: int) -> None:
         return
     if not isinstance(error, ApiError):
         log.error("reconciling failed", extra={"object": str(key)}, exc_info=error)
-    elif failures >= 8:
+    elif failures >= _LASTING:
         log.warning("a request keeps failing", extra={"object": str(key), "error": str(error)})

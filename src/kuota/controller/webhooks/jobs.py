@@ -66,10 +66,15 @@ class JobHook:
                 return Verdict(
                     [f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"]
                 )
+            edited = old_meta and not kind.gates_pods and obj["spec"] != old_obj["spec"]
+            if edited and not await self._is_operator(request, parent):
+                return Verdict([f"spec: this runs on the quota of a {parent.kind}, so edit that instead"])
             if not gated_by_parent:
                 return Verdict()
         if request.creating:
             await self._add_default_labels(kind, meta, obj)
+        elif old_meta and await self._slips_past_default_queue(kind, old_meta, meta):
+            return Verdict([f"metadata.labels[{names.QUEUE}]: cannot be removed where there is a default LocalQueue"])
         if not kind.resource.built_in:
             respell_fractions(obj["spec"])
         job = await self._jobs.wrap(kind, meta, obj)
@@ -91,6 +96,11 @@ class JobHook:
         if defaults and self._scope.selects(kind, meta.labels | defaults) and not kind(meta, obj).exempt:
             meta.labels |= defaults
             reach(obj, "metadata.labels").update(defaults)
+
+    async def _slips_past_default_queue(self, kind: type[Job], old: Metadata, new: Metadata) -> bool:
+        """The default is applied only to new jobs, so one that lost its label would run outside quota."""
+        freed = names.QUEUE in old.labels and not self._scope.selects(kind, new.labels)
+        return freed and not kind.labelled_only and await self._default_queues.exists(new.namespace)
 
     async def _judge_new(self, job: Job) -> Verdict:
         if not self._selected(job):
