@@ -8,6 +8,7 @@ import sys
 from contextlib import contextmanager, suppress
 
 from kuota.sandbox.control_plane import CONTROLLER
+from kuota.sandbox.processes import Processes
 from tests.harness import eventually
 from tests.proxy import Proxy
 
@@ -16,27 +17,28 @@ HOSTS = ("127.0.0.2", "127.0.0.3")
 
 
 class Replicas:
-    def __init__(self, cluster, kubeconfig, lease, env):
+    def __init__(self, cluster, processes, kubeconfig, lease, env):
+        self._processes = processes
         self._cluster, self._box = cluster, cluster.box
         self._kubeconfig, self._lease, self._env = kubeconfig, lease, env
         self._connections = {host: set() for host in HOSTS}
         self.preferred = HOSTS[0]  # where the Service sends new connections, while that one listens
 
     def process(self, host):
-        return self._box.processes.running[f"kuota-{host}"]
+        return self._processes.running[host]
 
     def start(self, host):
         config, ports = json.loads(self._box.config_file.read_text()), self._box.ports
         config["leaderElection"], config["webhook"]["host"] = self._lease, host
         config["health"]["healthProbeBindAddress"] = f"{host}:{ports['health']}"
         config["metrics"]["bindAddress"] = f"{host}:{ports['metrics']}"
-        path = self._box.processes.folder / f"{host}.json"
+        path = self._processes.folder / f"{host}.json"
         path.write_text(json.dumps(config))
         command = [sys.executable, "-m", "kuota", "run", "--config", str(path)]
-        self._box.processes.start(f"kuota-{host}", command, KUBECONFIG=str(self._kubeconfig), **self._env)
+        self._processes.start(host, command, KUBECONFIG=str(self._kubeconfig), **self._env)
 
     def stop(self, host, how=signal.SIGKILL):
-        return self._box.processes.stop(f"kuota-{host}", how)
+        return self._processes.stop(host, how)
 
     def restart_the_dead(self):
         """As a kubelet would."""
@@ -72,7 +74,7 @@ class Replicas:
         self._cluster.wait(hang_up())
 
     def log(self, host):
-        return self._box.processes.log(f"kuota-{host}").read_text()
+        return self._processes.log(host).read_text()
 
     async def relay(self, reader, writer):
         for host in (self.preferred, self.other(self.preferred)):
@@ -101,25 +103,25 @@ def two_replicas(cluster, lease=LEASE, env=None, **faults):
     direct = box.plane.kubeconfig(CONTROLLER).read_text()
     kubeconfig.write_text(direct.replace(box.plane.url, f"https://127.0.0.1:{proxy.port}"))
     cluster.wait(proxy.start())
-    replicas = Replicas(cluster, kubeconfig, lease, env or {})
-    replicas.proxy = proxy
-    service = cluster.wait(asyncio.start_server(replicas.relay, "127.0.0.1", box.ports["webhook"]))
 
-    async def close():
+    async def close(service):
         service.close()
         await proxy.stop()
 
     try:
-        for host in HOSTS:
-            replicas.start(host)
-        replicas.await_both()
-        yield replicas
+        with Processes() as processes:  # not the sandbox's own, none of which may end
+            replicas = Replicas(cluster, processes, kubeconfig, lease, env or {})
+            replicas.proxy = proxy
+            service = cluster.wait(asyncio.start_server(replicas.relay, "127.0.0.1", box.ports["webhook"]))
+            try:
+                for host in HOSTS:
+                    replicas.start(host)
+                replicas.await_both()
+                yield replicas
+            finally:
+                print(logs := "\n".join(map(replicas.log, HOSTS)))
+                cluster.wait(close(service))
     finally:
-        for host in HOSTS:
-            if f"kuota-{host}" in box.processes.running:
-                replicas.stop(host)
-            print(replicas.log(host))
-        cluster.wait(close())
         cluster.kubectl("delete", "leases", "--all", "-n", "kueue-system")
         cluster.revive()
-    assert not any("Traceback" in replicas.log(host) for host in HOSTS)
+    assert "Traceback" not in logs
