@@ -60,6 +60,15 @@ def test_metrics_follow_a_preemption_and_go_with_their_queue(space):
     eventually(lambda: f'namespace="{space.name}"' in space.cluster.metrics(), False)
 
 
+@pytest.mark.settings(metrics={"localQueueMetrics": {"localQueueSelector": {"matchLabels": {"watched": "yes"}}}})
+def test_a_selector_chooses_the_local_queues_that_have_metrics(space):
+    space.queue(1)
+    eventually(lambda: space.own("main") in space.cluster.metrics())
+    assert f'namespace="{space.name}"' not in space.cluster.metrics()
+    space.patch("LocalQueue", "main", {"metadata": {"labels": {"watched": "yes"}}})
+    eventually(lambda: f'namespace="{space.name}"' in space.cluster.metrics())
+
+
 @pytest.mark.parametrize("stuck", ["a reconciler", "the scheduler"])
 def test_healthz_fails_on_a_stuck_loop(stuck):
     async def scenario():

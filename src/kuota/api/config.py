@@ -32,9 +32,15 @@ class Health(Section):
     liveness_endpoint_name: str = "healthz"
 
 
+class LocalQueueMetrics(Section):
+    enable: bool = True
+    local_queue_selector: LabelSelector | None = None
+
+
 class Metrics(Section):
     bind_address: str = ":8443"
     enable_cluster_queue_resources: bool = False
+    local_queue_metrics: LocalQueueMetrics = field(default_factory=LocalQueueMetrics)
 
 
 class Tls(Section):

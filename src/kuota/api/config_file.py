@@ -19,7 +19,6 @@ _VERSIONS = ("config.kueue.x-k8s.io/v1beta2", "config.kueue.x-k8s.io/v1beta1")
 _UNSUPPORTED = {
     "integrations.podOptions": "podOptions; use managedJobsNamespaceSelector",
     "metrics.customLabels": "custom metric labels",
-    "metrics.localQueueMetrics": "LocalQueue metrics",
     "multiKueue.clusterProfile": "ClusterProfiles",
     "multiKueue.externalFrameworks": "dispatch of other kinds than those that have an adapter",
     "pprofBindAddress": "Go's profiler",

@@ -7,23 +7,23 @@ DISABLE_WAIT_FOR_PODS_READY = "DisableWaitForPodsReady"
 
 _ALWAYS_ON = """
     AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods CleanupProvisioningRequestsOnEviction
-    FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing FinishOrphanedWorkloads
-    FlavorFungibility KueueDRARejectWorkloadsWhenDRADisabled ManagedJobsNamespaceSelectorAlwaysRespected
-    PartialAdmission PodIntegrationValidateGroupOwner PrioritySortingWithinCohort QuotaCheckStrategy
-    ReclaimablePods SkipAncestorCheckForDeletedWorkloads TLSOptions UnadmittedWorkloadsObservability
+    FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing FinishOrphanedWorkloads FlavorFungibility
+    KueueDRARejectWorkloadsWhenDRADisabled ManagedJobsNamespaceSelectorAlwaysRespected PartialAdmission
+    PodIntegrationValidateGroupOwner PrioritySortingWithinCohort QuotaCheckStrategy ReclaimablePods
+    SkipAncestorCheckForDeletedWorkloads TLSOptions UnadmittedWorkloadsObservability
     ValidateRayAndSparkJobUpdates WorkloadIdentifierAnnotations WorkloadPriorityClassDefaulting
     WorkloadValidateResourcesAreNonNegative MultiKueue MultiKueueClusterNames MultiKueueKubeConfigPathValidation
-    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
+    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder LocalQueueMetrics
+    MetricsForCohorts VisibilityOnDemand
 """
 _ALWAYS_OFF = """
     ConcurrentAdmission CustomMetricLabels DeferRayServiceFinalizationForRedisCleanup
     ElasticJobsViaWorkloadSlices ElasticJobsViaWorkloadSlicesWithTAS FailureRecoveryPolicy
     FastQuotaReleaseInPodIntegration KueueDRAIntegration KueueDRAIntegrationConsumableCapacity
-    KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices LocalQueueMetrics
-    MetricForWorkloadCreationLatency MetricsForCohorts MultiKueueAdaptersForCustomJobs
-    MultiKueueClusterProfile MultiKueueManagerQuotaAutomation MultiKueueOrchestratedPreemption PriorityBoost
-    RejectUpdatesToCQWithInvalidOnFlavors SchedulerLibraryIntegration ShortWorkloadNames
-    SparkApplicationIntegration TopologyAwareScheduling VisibilityOnDemand
+    KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices MetricForWorkloadCreationLatency
+    MultiKueueAdaptersForCustomJobs MultiKueueClusterProfile MultiKueueManagerQuotaAutomation
+    MultiKueueOrchestratedPreemption PriorityBoost RejectUpdatesToCQWithInvalidOnFlavors
+    SchedulerLibraryIntegration ShortWorkloadNames SparkApplicationIntegration TopologyAwareScheduling
 """
 # These tune Kueue's internals, or a feature that is off here, so either value describes kuota.
 _EITHER = """

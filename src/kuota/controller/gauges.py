@@ -36,7 +36,10 @@ class Gauges:
 
     def covers(self, namespace: str, local_queue: str) -> bool:
         """Whether a LocalQueue has metrics of its own."""
-        return self._caches.local_queues.get(namespace, local_queue) is not None
+        settings = self._config.metrics.local_queue_metrics
+        found = self._caches.local_queues.get(namespace, local_queue) if settings.enable else None
+        selector = settings.local_queue_selector
+        return found is not None and (selector is None or selector.matches(found.metadata.labels))
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         samples: list[Sample] = [("kuota_build_info", self._build, 1)]
