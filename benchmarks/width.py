@@ -1,0 +1,121 @@
+"""Times each interface once at a given number of waiting jobs, on a sandbox.
+
+python -m benchmarks.width --jobs 50 500
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.builders import GPU, KUEUE, cluster_queue, job, kueue
+from tests.harness import Cluster, Space
+from tests.kinds import KINDS, pytorchjob, runtime
+
+QUOTA = {GPU: 1, "cpu": 1000, "memory": "1Pi"}
+HOUR = {"kuota.dev/expected-runtime": "1h"}
+
+
+@contextmanager
+def timed(figures, name):
+    began = time.perf_counter()
+    yield
+    figures[name] = f"{time.perf_counter() - began:.2f} s"
+
+
+def typical_ms(action, times=15):
+    def once():
+        began = time.perf_counter()
+        action()
+        return 1000 * (time.perf_counter() - began)
+
+    return f"{statistics.median(once() for _ in range(times)):.1f} ms"
+
+
+def submit(space, manifests, count, field):
+    """Until the queue's status counts them all."""
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda manifest: space.cluster.create(manifest, space.name), manifests))
+    while space.get("LocalQueue", "main").get("status", {}).get(field) != count:
+        time.sleep(0.05)
+
+
+def kinds(cluster, count, figures):
+    for kind in ("Job", "PyTorchJob", "MPIJob", "JobSet", "TrainJob", "RayJob", "Pod"):
+        space = Space(cluster, kind.lower())
+        space.queue(QUOTA)
+        space.create(runtime())
+        with timed(figures, f"queue a tenth as many of {kind}"):
+            submit(space, [KINDS[kind](f"j{n}")[-1] for n in range(count)], count, "pendingWorkloads")
+    space = Space(cluster, "resized")
+    space.queue(QUOTA)
+    ranged = [pytorchjob(f"j{n}", workers=15, annotations={"kuota.dev/gpus": "2-16"}) for n in range(count)]
+    with timed(figures, "queue a tenth as many resizable PyTorchJobs"):
+        submit(space, ranged, count, "pendingWorkloads")
+
+
+def backlog(cluster, count, figures):
+    space = Space(cluster, "backlog")
+    space.queue(8)
+    jobs = [job(f"j{n}", gpus=8, annotations=HOUR) for n in range(count + 1)]
+    with timed(figures, "queue the Jobs"):
+        submit(space, jobs, count, "pendingWorkloads")
+    while not space.state(f"j{count}"):
+        time.sleep(1)
+    probe = job("probe", gpus=1)
+    figures["create a Job through the webhook"] = typical_ms(lambda: cluster.create(probe, space.name, dryRun="All"))
+    figures["/metrics"] = typical_ms(cluster.metrics)
+    with timed(figures, "list the Workloads as v1beta1"):
+        cluster.http.get(cluster.box.plane.url + space.path("Workload", version=KUEUE + "v1beta1")).raise_for_status()
+    with timed(figures, "kubectl get workloads -A"):
+        cluster.kubectl("get", "workloads", "-A")
+    for command in (("explain", f"job/j{count}", "-n", space.name), ("status", "-A"), ("usage",)):
+        with timed(figures, f"kuota {command[0]}"):
+            cluster.kuota(*command)
+    rss = psutil.Process(cluster.box.processes.running["kuota"].pid).memory_info().rss
+    figures["the controller's memory"] = f"{rss / 2**20:.0f} MiB"
+    return jobs
+
+
+def offline(cluster, jobs, figures):
+    queues = [kueue("ResourceFlavor", "plain"), cluster_queue("main", 8)]
+    queues.append(kueue("LocalQueue", "main", spec={"clusterQueue": "main"}))
+    rows = (f"j{n},main,{n * 50},{30 + n * 37 % 200},{1 + n % 5}\n" for n in range(10 * len(jobs)))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "queues.yaml").write_text(yaml.safe_dump_all(queues))
+        Path(folder, "jobs.yaml").write_text(yaml.safe_dump_all(json.loads(json.dumps(jobs))))
+        Path(folder, "trace.csv").write_text("name,queue,submit_s,duration_s,gpus\n" + "".join(rows))
+        with timed(figures, "kuota check"):
+            cluster.kuota("check", folder)
+        with timed(figures, "kuota simulate, ten times as many"):
+            cluster.kuota("simulate", Path(folder, "queues.yaml"), "--trace", Path(folder, "trace.csv"))
+
+
+def measure(count):
+    figures = {}
+    with timed(figures, "start a sandbox"):
+        cluster = Cluster()
+    with cluster:
+        cluster.furnish()
+        offline(cluster, backlog(cluster, count, figures), figures)
+        kinds(cluster, max(1, count // 10), figures)
+    return figures
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, nargs="+", default=[50, 500])
+    sizes = parser.parse_args().jobs
+    columns = [measure(size) for size in sizes]
+    print(f"| With this many waiting Jobs, on {os.cpu_count()} cores |", *(f"{size:,} |" for size in sizes))
+    print("|---" * (1 + len(sizes)) + "|")
+    for name in columns[0]:
+        print(f"| {name} |", *(f"{column[name]} |" for column in columns))
