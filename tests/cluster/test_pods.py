@@ -4,7 +4,7 @@ import pytest
 
 from tests.builders import GPU, KUEUE, PREEMPTING, job, pod
 from tests.harness import Refused, eventually, stays
-from tests.kinds import group_member, serving
+from tests.kinds import KINDS, group_member, serving
 
 MANAGED = KUEUE + "managed"
 
@@ -161,3 +161,9 @@ def test_w5_a_namespace_full_of_queued_things_can_be_deleted(space):
     space.delete("Namespace", space.name)
     eventually(lambda: not space.exists("Namespace", space.name), seconds=90)
     eventually(space.usage, {})
+
+
+def test_a_groups_pod_set_is_named_as_kueue_names_it(space):
+    space.queue(2)
+    space.create(*KINDS["PodGroup"]("x"))
+    assert eventually(lambda: space.workloads("x"))[0]["spec"]["podSets"][0]["name"] == "da5208a7"

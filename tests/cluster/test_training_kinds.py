@@ -230,3 +230,10 @@ def test_a_framework_that_kuota_lacks_is_announced_and_refused(space):
     with pytest.raises(Refused, match="kuota does not queue AppWrapper"):
         space.create(manifest("workload.codeflare.dev/v1beta2", "AppWrapper", {}, "a"))
     space.create(manifest("workload.codeflare.dev/v1beta2", "AppWrapper", {}, "a", queue=None))
+
+
+def test_a_fractional_number_of_cpus_is_respelled_before_the_crd_sees_it(space):
+    space.queue({"cpu": 1, "nvidia.com/gpu": 2})
+    space.create(pytorchjob("a", limits={"cpu": 0.5}))
+    eventually(lambda: space.usage().get("cpu"), "1")
+    assert "500m" in str(space.get("PyTorchJob", "a")["spec"])

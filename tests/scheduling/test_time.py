@@ -32,10 +32,10 @@ def queue(name="q", gpus=8, notes=(), **spec):
     return [annotated(cluster_queue(name, gpus, **spec), dict(notes)), local]
 
 
-def simulation(trace, objects, **options):
+def simulation(trace, objects, restart_cost=0, **options):
     trace = read_trace((HEADER + trace).encode(), "t.csv") if isinstance(trace, str) else trace
     (setup,) = build_setups({"q.yaml": [kueue("ResourceFlavor", "plain"), *objects]})
-    return Simulation(setup, trace, 0, True, **options)
+    return Simulation(setup, trace, restart_cost, True, **options)
 
 
 def play(trace, objects, **options):
