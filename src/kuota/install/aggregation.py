@@ -8,7 +8,7 @@ from kuota.api.documents import Json
 from kuota.api.times import render_time
 from kuota.install.hooks import Endpoint
 from kuota.install.kinds import API_SERVICES as API_SERVICES
-from kuota.install.kinds import SERVICES
+from kuota.install.kinds import LABELS, SERVICES
 from kuota.kube.client import ApiError, Client
 
 VISIBILITY_GROUP, VISIBILITY_VERSIONS = "visibility.kueue.x-k8s.io", ("v1beta1", "v1beta2")
@@ -57,4 +57,6 @@ async def announce(client: Client) -> None:
 
 
 def _alias(endpoint: Endpoint, host: str | None) -> Json:
-    return SERVICES.new(endpoint.service, endpoint.namespace, spec={"type": "ExternalName", "externalName": host})
+    alias = SERVICES.new(endpoint.service, endpoint.namespace, spec={"type": "ExternalName", "externalName": host})
+    alias["metadata"]["labels"] = LABELS
+    return alias

@@ -99,7 +99,12 @@ class Registrations:
         workload_edited = _differs("spec", "status", "metadata.?labels", "metadata.?annotations")
         relabelled = _differs(f"metadata.?labels[?'{names.POD_OF}']")
         hooks = [
-            self._hook("queues.kuota.dev", QUEUES_PATH, _rules(queues), f"{_CREATING} || {_differs('spec')}"),
+            self._hook(
+                "queues.kuota.dev",
+                QUEUES_PATH,
+                _rules(queues),
+                f"{_CREATING} || {_differs('spec', 'metadata.?annotations')}",
+            ),
             self._hook(
                 "workloads.kuota.dev",
                 WORKLOADS_PATH,

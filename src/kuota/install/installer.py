@@ -11,6 +11,7 @@ from kuota.api.config import Configuration
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.install import aggregation, kinds, objects, rbac
+from kuota.install.controllers import kueue_hooks
 from kuota.install.hooks import CONFIGURATION_NAME, Endpoint, Registrations
 from kuota.install.serving_certificate import ensure_certificate, publish_authority, read_certificate
 from kuota.jobs.registry import frameworks_of
@@ -22,6 +23,7 @@ _ESTABLISH_SECONDS = 60
 
 async def install_in_cluster(client: Client, config: Configuration, settings: Json, image: str) -> None:
     controller = objects.controller(config, settings, image)
+    await _refuse_beside_kueue(client)
     await install_apis(client, config, objects.service(config))
     await apply_all(client, [*objects.guard(config.namespace), *controller])
 
@@ -38,6 +40,7 @@ async def install_apis(client: Client, config: Configuration, service: Json) -> 
 async def install_outside(client: Client, config: Configuration, url: str) -> None:
     """For a controller that runs outside the cluster, with the caller's own credentials."""
     host = _host_of(url)
+    await _refuse_beside_kueue(client)
     await apply_all(client, [objects.namespace(config)])
     await ensure_certificate(client, config, host)
     (authority,) = await read_certificate(client, config, "ca.crt")
@@ -53,6 +56,11 @@ async def register_self(client: Client, config: Configuration) -> None:
     await _register_hooks(client, config, endpoint, await own_username(client))
     if not config.internal_cert_management.enable and Path(config.webhook.cert_dir, "ca.crt").exists():
         await publish_authority(client, config, *await read_certificate(client, config, "ca.crt", "tls.crt"))
+
+
+async def _refuse_beside_kueue(client: Client) -> None:
+    for hooks in await kueue_hooks(client):
+        raise KuotaError(f"Kueue is installed here, with {kinds.title(hooks)}; use `kuota migrate`")
 
 
 async def _bundle(client: Client, config: Configuration) -> str:

@@ -4,6 +4,7 @@ from kuota.api import resources
 from kuota.api.documents import Json
 from kuota.api.meta import Resource
 
+LABELS = {"app.kubernetes.io/name": "kuota"}  # by which `kuota uninstall` finds them
 _RBAC, _ADMISSION = "rbac.authorization.k8s.io", resources.MUTATING_HOOKS.group
 
 _INSTALLED = (

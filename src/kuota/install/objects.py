@@ -10,11 +10,12 @@ from kuota.api.meta import Resource
 from kuota.install import aggregation, kinds, rbac
 from kuota.install.crds import DEFINITIONS, crd, crd_name
 from kuota.install.hooks import CONFIGURATION_NAME, CONVERT_PATH, Endpoint
+from kuota.install.kinds import LABELS
 from kuota.install.rendering import render_manifests
 from kuota.jobs.registry import frameworks_of
 
 NAME = "kuota"
-LABELS = {"app.kubernetes.io/name": NAME}
+SELECTOR = f"app.kubernetes.io/name={NAME}"
 CONFIG_MAP, CONFIG_FILE = "kuota-config", "00-config.yaml"
 GUARD = "kuota-keep-queues"
 _CONFIG_FOLDER = "/etc/kuota/config"

@@ -86,14 +86,15 @@ async def bare_sandbox() -> AsyncIterator[Sandbox]:
 
 @asynccontextmanager
 async def sandbox(
-    settings: Json | None = None, crds: list[Json] | None = None, operator: bool = True
+    settings: Json | None = None, crds: list[Json] | None = None, operator: bool = True, kuota: bool = True
 ) -> AsyncIterator[Sandbox]:
     """A cluster with kuota running. `crds` take the place of the stand-ins."""
     async with AsyncExitStack() as stack:
         box = await stack.enter_async_context(bare_sandbox())
         await install_crds(box.client, [*job_crds(), stand_in_crd(PROVISIONING_REQUESTS)] if crds is None else crds)
-        await box.install_kuota(settings or {})
-        await box.start_kuota()
+        if kuota:
+            await box.install_kuota(settings or {})
+            await box.start_kuota()
         box.plane.start_controllers()
         await add_gpu_nodes(box.client)
 

@@ -7,6 +7,10 @@ import click
 from kuota.cli.commands.options import cluster_options, config_option
 
 _image_option = click.option("--image", help="kuota's container image, built from its Containerfile.")
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+_timeout_option = click.option(
+    "--timeout", type=click.IntRange(1), default=300, show_default=True, help="Seconds to wait for each step."
+)
 
 
 @click.command()
@@ -74,4 +78,65 @@ def run(
     runtime.run(control())
 
 
-COMMANDS: list[click.Command] = [install, run]
+@click.command()
+@_image_option
+@config_option
+@click.option("--dry-run", is_flag=True, help="Only report what stands in the way.")
+@click.option("--backup-dir", type=click.Path(path_type=Path), default=".", help="Where to save the backup.")
+@click.option("--back", type=click.Path(path_type=Path), metavar="BACKUP", help="Go back to the Kueue in this backup.")
+@_yes_option
+@_timeout_option
+@cluster_options
+def migrate(
+    image: str | None,
+    config_file: tuple[Path, ...],
+    dry_run: bool,
+    backup_dir: Path,
+    back: Path | None,
+    yes: bool,
+    timeout: int,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Take over from Kueue, or go back to it, while jobs keep running.
+
+    Without --config, kuota gets the Configuration that Kueue has.
+    """
+    from kuota.cli import files, moving, runtime
+
+    if back and (image or dry_run or config_file):
+        raise click.UsageError("--back takes no --image, --config or --dry-run")
+    if not (image or dry_run or back):
+        raise click.UsageError("give --image, --dry-run or --back")
+    settings = files.load_settings(config_file)
+
+    async def move() -> None:
+        async with runtime.connect(kubeconfig, context, settings.config) as client:
+            if back:
+                await moving.migrate_back(client, back, yes, timeout)
+            else:
+                given = settings if config_file else None
+                await moving.migrate(client, given, None if dry_run else image, backup_dir, yes, timeout)
+
+    if not runtime.run(move()):
+        raise click.Abort
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@_yes_option
+@_timeout_option
+@cluster_options
+def uninstall(dry_run: bool, yes: bool, timeout: int, kubeconfig: str | None, context: str | None) -> None:
+    """Remove kuota and its queues from a cluster. Jobs stay."""
+    from kuota.cli import files, moving, runtime
+
+    async def remove() -> None:
+        async with runtime.connect(kubeconfig, context, files.load_configuration(None)) as client:
+            await moving.uninstall(client, dry_run, yes, timeout)
+
+    if not runtime.run(remove()):
+        raise click.Abort
+
+
+COMMANDS: list[click.Command] = [install, migrate, uninstall, run]

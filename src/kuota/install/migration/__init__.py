@@ -1,0 +1,1 @@
+"""Moving a cluster from Kueue to kuota, and back."""

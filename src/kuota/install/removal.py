@@ -1,0 +1,114 @@
+"""Takes kuota out of a cluster, and leaves every job in it."""
+
+from typing import NamedTuple
+
+from kuota.api import names, resources
+from kuota.api.documents import Json, dig, put
+from kuota.install import aggregation, controllers, kinds, objects
+from kuota.install.crds import DEFINITIONS, crd_name
+from kuota.install.hooks import CONFIGURATION_NAME
+from kuota.install.inventory import drop_finalizers, edit_each, listed, listed_as_stored, until
+from kuota.kube.client import ApiError, Client
+
+_OUR_FINALIZERS = (names.IN_USE, names.MANAGED, names.DISPATCHED)
+_GUARD = (kinds.POLICY_BINDINGS, kinds.POLICIES)
+_LABELLED = (
+    kinds.DEPLOYMENTS,
+    kinds.DISRUPTION_BUDGETS,
+    kinds.SERVICES,
+    resources.CONFIG_MAPS,
+    resources.SECRETS,
+    kinds.ROLE_BINDINGS,
+    kinds.ROLES,
+    kinds.CLUSTER_ROLE_BINDINGS,
+    kinds.CLUSTER_ROLES,
+    kinds.SERVICE_ACCOUNTS,
+    *_GUARD,
+)
+
+
+class Plan(NamedTuple):
+    own: list[Json]
+    crds: list[Json]  # none while Kueue is using them
+    lines: list[str]
+
+
+async def own_objects(client: Client) -> list[Json]:
+    """In the order in which to delete them: first what the API server would go on calling."""
+    found = [hooks for kind in kinds.HOOKS if (hooks := await client.get_json(kind, "", CONFIGURATION_NAME))]
+    insight = await client.get_json(kinds.API_SERVICES, "", aggregation.NAMES[-1])
+    for name in aggregation.NAMES:  # Kueue's have the same names, but lead elsewhere.
+        service = await client.get_json(kinds.API_SERVICES, "", name)
+        if service and dig(service, "spec.service") == dig(insight, "spec.service"):
+            found.append(service)
+    return found + [obj for kind in _LABELLED for obj in await listed(client, kind, objects.SELECTOR)]
+
+
+async def plan(client: Client) -> Plan:
+    own = await own_objects(client)
+    lines = [kinds.title(obj) for obj in own]
+    if not own or await controllers.kueue_hooks(client):
+        return Plan(own, [], lines)
+    crds = []
+    for resource in (definition.resource for definition in DEFINITIONS):
+        if crd := await client.get_json(resources.CRDS, "", crd_name(resource)):
+            crds.append(crd)
+            try:
+                count = str(len(await listed_as_stored(client, resource)))
+            except ApiError:  # Their conversion is down with the controller.
+                count = "all"
+            lines.append(f"{kinds.title(crd)}, with its objects ({count})")
+    if gated := sum(map(_is_gated, await _managed_pods(client))):
+        lines.append(f"the gates of waiting Pods ({gated}), which then start without quota")
+    return Plan(own, crds, lines)
+
+
+async def uninstall(client: Client, chosen: Plan, seconds: float) -> None:
+    """An interrupted run can be repeated, since some of kuota's own objects go last."""
+    for deployment in await controllers.kuota_deployments(client):
+        await controllers.stop(client, deployment, seconds)
+    called_or_guarding = {kind.kind for kind in (*kinds.HOOKS, kinds.API_SERVICES, *_GUARD)}
+    await delete_all(client, [obj for obj in chosen.own if obj["kind"] in called_or_guarding])
+    if chosen.crds:
+        await edit_each(client, resources.PODS, await _managed_pods(client), _release)
+    for crd in chosen.crds:
+        await _remove_kind(client, crd["metadata"]["name"], seconds)
+    await delete_all(client, chosen.own)
+
+
+async def delete_all(client: Client, doomed: list[Json]) -> None:
+    for obj in doomed:
+        await client.delete(*kinds.address(obj), obj["metadata"].get("uid", ""))
+
+
+async def _remove_kind(client: Client, name: str, seconds: float) -> None:
+    resource = next(d.resource for d in DEFINITIONS if crd_name(d.resource) == name)
+    # Nobody is left to convert, and only metadata matters from here on.
+    await client.patch(resources.CRDS, "", name, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+
+    async def gone() -> bool:
+        try:
+            found = await listed(client, resource)
+            await edit_each(client, resource, found, lambda obj: drop_finalizers(obj, _OUR_FINALIZERS))
+            await client.delete(resources.CRDS, "", name)
+        except ApiError as error:  # The API server takes a moment to forget the converter and the guard.
+            if error.status not in (403, 405, 422, 429, 500):
+                raise
+        return await client.get(resources.CRDS, "", name) is None
+
+    await until(gone, seconds, f"CRD {name} is still there; another controller's finalizer may hold one of its objects")
+
+
+async def _managed_pods(client: Client) -> list[Json]:
+    return await listed(client, resources.PODS, f"{names.MANAGED}=true")
+
+
+def _is_gated(pod: Json) -> bool:
+    return {"name": names.ADMISSION_GATE} in dig(pod, "spec.schedulingGates", [])
+
+
+def _release(pod: Json) -> None:
+    drop_finalizers(pod, _OUR_FINALIZERS)
+    if _is_gated(pod):
+        others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != names.ADMISSION_GATE]
+        put(pod, "spec.schedulingGates", others or None)
