@@ -10,7 +10,7 @@ import time
 from datetime import timedelta
 
 from kuota.api.config import Configuration
-from kuota.api.errors import InvalidError
+from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Object
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.usage import EPOCH, UsageRecord
@@ -20,7 +20,7 @@ from kuota.controller.ledger import Ledger
 from kuota.controller.tickets import grant_of
 from kuota.controller.usage_records import stored_records
 from kuota.kube.client import Client
-from kuota.kube.workqueue import Lane, WorkQueue
+from kuota.kube.workqueue import Lane, WorkQueue, persist
 from kuota.scheduling.run_times import gpus_in
 from kuota.scheduling.spending import Account, Payer, Spending
 
@@ -37,10 +37,13 @@ class Accounts:
         self._ledger, self._work, self._catalog = ledger, work, ledger.scheduler.catalog
         self._spending = Spending(self._catalog)
         self._unreadable: set[str] = set()
+        self._loaded = False
 
     async def start(self) -> None:
         """Before the first admission, so that a spent budget stays spent."""
-        await self._load()
+        await persist(self._load, self._namespace)
+        if not self._loaded:  # Counting from nothing would overwrite the records.
+            raise KuotaError(f"cannot list the usage records, which are ConfigMaps in {self._namespace}")
         workloads = self._caches.workloads
         for workload in sorted(workloads.items.values(), key=lambda workload: _finished_at(workload) or math.inf):
             workloads.tell(self._on_workload, None, workload)
@@ -49,8 +52,8 @@ class Accounts:
         self._caches.local_queues.listeners.append(self._on_queue)
         self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
 
-    async def _load(self) -> None:
-        for config_map in await stored_records(self._client, self._namespace):
+    async def _load(self, namespace: str) -> None:
+        for config_map in await stored_records(self._client, namespace):
             try:
                 record = config_map.record()
             except InvalidError as error:
@@ -59,6 +62,7 @@ class Accounts:
                 continue
             days = {(day - EPOCH).days: used for day, used in record.days.items()}
             self._spending.accounts[Payer(record.cluster_queue, record.local_queue)] = Account(days, record.through)
+        self._loaded = True
 
     async def _save(self, payer: Payer) -> float | None:
         account = self._spending.settle(payer, time.time())
