@@ -1,4 +1,4 @@
-"""5,000 waiting jobs. It takes minutes, so it runs only with KUOTA_SCALE=1; add -s to see the figures."""
+"""Thousands of waiting jobs. It runs only with, say, KUOTA_WAITING_JOBS=5000; add -s to see the figures."""
 
 import os
 import time
@@ -10,8 +10,8 @@ from tests.builders import job, workload
 from tests.cluster.test_watching import browser_page, dashboard
 from tests.harness import eventually
 
-pytestmark = pytest.mark.skipif("KUOTA_SCALE" not in os.environ, reason="set KUOTA_SCALE=1")
-JOBS = 5000
+JOBS = int(os.environ.get("KUOTA_WAITING_JOBS", 0))
+pytestmark = pytest.mark.skipif(not JOBS, reason="set KUOTA_WAITING_JOBS=5000")
 
 
 def median_seconds(command):
@@ -38,13 +38,13 @@ def test_explain_is_no_slower_than_kubectl_and_the_page_stays_smooth(cluster, sp
     eventually(lambda: space.state("last"), ("False", "WaitingForQuota"), seconds=240)
 
     explain = lambda: cluster.kuota("explain", "job/last", "-n", space.name)
-    assert "place 5,000 of 5,000" in explain()
+    assert f"place {JOBS:,} of {JOBS:,}" in explain()
     ours, theirs = median_seconds(explain), median_seconds(lambda: cluster.kubectl("get", "workloads", "-A"))
     print(f"explain {ours:.2f} s, kubectl get workloads -A {theirs:.2f} s\n{explain()}")
 
     with browser_page() as page, dashboard(cluster) as url:
         page.goto(url)
-        page.get_by_text("first 100 of 5,000").wait_for()
+        page.get_by_text(f"first 100 of {JOBS:,}").wait_for()
         page.evaluate(
             """() => { window.stalls = [];
             new PerformanceObserver((seen) => stalls.push(...seen.getEntries().map((task) => task.duration)))
