@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -161,14 +162,31 @@ def test_help_imports_no_controller_and_kubectl_gets_completions(cluster, space)
 
 
 @contextmanager
-def dashboard(cluster, kubeconfig=None):
-    command = [sys.executable, "-m", "kuota", "dashboard", "--port", "0"]
+def running(cluster, *arguments, kubeconfig=None):
+    """Yields the lines that a command prints."""
+    command = [sys.executable, "-m", "kuota", *arguments]
     env = os.environ | {"KUBECONFIG": str(kubeconfig or cluster.box.plane.kubeconfig())}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
+        (deadline := threading.Timer(300, process.kill)).start()
         try:
-            yield re.search(r"http://127.0.0.1:\d+/", process.stdout.readline())[0]
+            yield process.stdout
         finally:
+            deadline.cancel()
             process.terminate()
+
+
+@contextmanager
+def dashboard(cluster, kubeconfig=None):
+    with running(cluster, "dashboard", "--port", "0", kubeconfig=kubeconfig) as lines:
+        yield re.search(r"http://127.0.0.1:\d+/", next(lines))[0]
+
+
+def test_status_follows_the_queue(cluster, space):
+    space.queue(1)
+    with running(cluster, "status", "--watch", "-n", space.name) as lines:
+        assert any("No job waits" in line for line in lines)
+        space.create(job("huge", gpus=2))
+        assert any("Needs 2 GPUs: plain can never give more than 1" in line for line in lines)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from kuota.api import resizing
 from kuota.api.config import Configuration
-from kuota.api.config_file import read_configuration
+from kuota.api.config_file import read_settings
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import CONFIG_MAPS
@@ -21,13 +21,14 @@ from kuota.controller.ledger import Ledger
 from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.scope import Scope
 from kuota.controller.sizing import Sizing
+from kuota.install.objects import CONFIG_MAP
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
 from kuota.scheduling.reasons import Obstacle
 
-_CONFIG_MAP, _CONFIG_KEY = "kueue-manager-config", "controller_manager_config.yaml"
+_CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
 _STALE_SECONDS = 30  # Time alone changes some answers.
 
 
@@ -103,15 +104,16 @@ class Observer:
 
     async def _cluster_configuration(self) -> Configuration:
         default = Configuration()
-        source = f"ConfigMap {default.namespace}/{_CONFIG_MAP}"
-        try:
-            found = await self._client.get_json(CONFIG_MAPS, default.namespace, _CONFIG_MAP) or {}
-            if text := found.get("data", {}).get(_CONFIG_KEY):
-                frameworks_of(config := read_configuration(text.encode(), source))
-                return config
-            problem = f"{source} was not found"
-        except (ApiError, InvalidError) as error:
-            problem = f"{source} cannot be read" if isinstance(error, ApiError) else str(error)
+        problem = f"namespace {default.namespace} has no ConfigMap {' or '.join(_CONFIG_MAPS)}"
+        for name in _CONFIG_MAPS:
+            source = f"ConfigMap {default.namespace}/{name}"
+            try:
+                found = await self._client.get_json(CONFIG_MAPS, default.namespace, name) or {}
+                if files := [(text.encode(), source) for _, text in sorted(found.get("data", {}).items())]:
+                    frameworks_of(config := read_settings(files).config)
+                    return config
+            except (ApiError, InvalidError) as error:
+                problem = f"{source} cannot be read" if isinstance(error, ApiError) else str(error)
         self.note += f" It assumes the default Configuration ({problem}); see --config."
         return default
 

@@ -61,7 +61,7 @@ class Insight:
         jobs: JobStore,
         scope: Scope,
         ledger: Ledger,
-        patience: float | None = 0.5,
+        patience: float | None = 0.2,
     ) -> None:
         """`patience` is how long an answer may wait for its start estimates."""
         self._starts = Starts(ledger.scheduler, patience)

@@ -104,7 +104,7 @@ def in_brief(reason: Reason) -> str:
 
 def start_of(estimate: Estimate | None) -> Start:
     if estimate is None:
-        return Start(None, "it has not been worked out yet")
+        return Start(None, "it is still being worked out")
     return Start(None if estimate.start is None else render_time(estimate.start), estimate.basis)
 
 
