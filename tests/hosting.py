@@ -38,6 +38,7 @@ class Hosted:
         self.cluster, self.name, self._service, self._program = cluster, deployment, service, program
         self.root = cluster.box.processes.folder / f"{deployment}-root"
         self._revision = None
+        self.pullable = True
 
     @property
     def running(self):
@@ -60,7 +61,7 @@ class Hosted:
             shutil.rmtree(self.root, ignore_errors=True)
         if pod:
             self._mount(pod["spec"])
-        if pod and not self.running:
+        if pod and self.pullable and not self.running:
             self._start(pod["spec"])
         self._revision = revision
 

@@ -125,6 +125,14 @@ def test_there_and_back_again(tmp_path):
             assert f"Workload: {2 * RUNNING + 2}" in cluster.kuota("migrate", "--dry-run")
             forward = ["migrate", "--image", "kuota", "--yes", "--backup-dir", tmp_path]
             forward += ["--config", write(tmp_path / "config.json", on_loopback(integrations=settings["integrations"]))]
+            ours.pullable = False
+            kill_at(cluster, forward, "Starting")
+            (backup,) = tmp_path.glob("kueue-backup-*.json")
+            cluster.kuota("migrate", "--back", backup, "--yes")
+            stays(lambda: (snapshot(line), snapshot(contested)), before, 3)
+            backup.unlink()
+            ours.pullable = True
+
             for step in ("Stopping", "Pointing", "Starting"):
                 kill_at(cluster, forward, step)
             cluster.kuota(*forward)
