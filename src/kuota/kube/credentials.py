@@ -30,7 +30,10 @@ async def load_credentials(kubeconfig: str | None = None, context: str | None = 
             config.load_incluster_config(found)
         else:
             path = path or str(Path.home() / ".kube/config")
-            loader = await config.load_kube_config(path, context, found, persist_config=False)
+            found_files = [name for name in path.split(os.pathsep) if Path(name).expanduser().is_file()]
+            if not found_files:
+                raise config.ConfigException("there is no such file")
+            loader = await config.load_kube_config(os.pathsep.join(found_files), context, found, persist_config=False)
             namespace = loader.current_context["context"].get("namespace") or namespace
         tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
         if found.cert_file:
