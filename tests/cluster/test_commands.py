@@ -54,7 +54,7 @@ def test_failures_are_one_line(tmp_path):
     for arguments, env, expected in (
         (["run", "--config", tmp_path / "missing"], {}, "cannot read"),
         (["run", "--config", tmp_path / "config.yaml"], {}, "unknown field `webhok`"),
-        (["install"], {"KUBECONFIG": str(tmp_path / "secret")}, "cannot use the kubeconfig"),
+        (["install", "--image", "kuota"], {"KUBECONFIG": str(tmp_path / "secret")}, "cannot use the kubeconfig"),
         (["sandbox"], {"KUBEBUILDER_ASSETS": str(tmp_path)}, "lacks etcd"),
     ):
         done = kuota(*arguments, **env)
