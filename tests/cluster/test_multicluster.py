@@ -149,6 +149,8 @@ def test_m2_a_blip_changes_nothing_and_a_long_loss_moves_the_job(world):
         eventually(lambda: world.east.pods("a", "Running"))
         world.manager.create(job("pinned-late", annotations={PIN: "west"}, gpus=0))
         eventually(lambda: "west cannot be reached" in message(world.manager.workload("pinned-late"), "QuotaReserved"))
+        explained = world.manager.cluster.kuota("explain", "job/pinned-late", "-n", world.manager.name)
+        assert "west cannot be reached" in explained
     eventually(lambda: world.runs_on("a"), {"east"})
     eventually(lambda: (world.runs_on("pinned-late"), world.named("pinned")), ({"west"}, "west"))
 

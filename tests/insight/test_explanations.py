@@ -193,6 +193,20 @@ def test_other_ways_to_wait(queue, options, expected):
     assert expected in stage.story("a", "it")
 
 
+def test_an_admission_that_the_api_server_refused():
+    stage = Stage(cluster_queue("a", 1))
+    stage.submit("a", "it", gpus=2)
+    stage.ledger.set_aside(stage.caches.workloads.get("a", "it"), "a policy says no")
+    assert "Its admission could not be written: a policy says no" in stage.story("a", "it")
+
+
+def test_a_sizer_that_has_not_answered(monkeypatch):
+    stage = Stage(cluster_queue("a", 4))
+    monkeypatch.setattr(stage.ledger.tickets.sizing, "offers", lambda _: None)
+    stage.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
+    assert "Its sizer is working out its shapes" in stage.story("a", "it")
+
+
 def test_a_stopped_or_dangling_local_queue():
     stage = Stage(cluster_queue("a", 4))
     stage.apply(kueue("LocalQueue", "held", spec={"clusterQueue": "a", "stopPolicy": "Hold"}), "a")
