@@ -512,6 +512,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -960,6 +961,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -1217,6 +1219,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -1437,6 +1440,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -2083,6 +2087,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -2175,6 +2180,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -2387,6 +2393,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -2487,6 +2494,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -2862,6 +2870,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -3276,6 +3285,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type

@@ -354,6 +354,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads/status
+  verbs:
+  - update
+- apiGroups:
   - ''
   resources:
   - pods/finalizers

@@ -87,3 +87,16 @@ def test_the_default_queue_cannot_be_shaken_off(full):
     with pytest.raises(Refused, match="cannot be removed where there is a default LocalQueue"):
         full.patch("Job", "unlabelled", freed, **TENANT)
     assert_within_quota(full)
+
+
+def test_an_unlabelled_child_cannot_be_enlarged_or_disowned_where_there_is_a_default_queue(full):
+    full.create(kueue("LocalQueue", "default", spec={"clusterQueue": full.own("main")}))
+    child = job("child", queue=None, gpus=1)
+    child["metadata"]["ownerReferences"], child["spec"]["suspend"] = owner(full.get("Job", "holder")), True
+    assert names.QUEUE not in full.create(child)["metadata"].get("labels", {})
+    stays(full.running, {"holder"})
+    with pytest.raises(Refused, match="runs on the quota of a Job"):
+        full.patch("Job", "child", {"spec": {"parallelism": 8}}, **TENANT)
+    with pytest.raises(Refused, match="only the controller of a queued Job can take from it"):
+        full.patch("Job", "child", {"metadata": {"ownerReferences": None}}, **TENANT)
+    assert_within_quota(full)

@@ -150,7 +150,8 @@ class Condition(Model, kw_only=True, gc=False):
         return parse_time(self.last_transition_time)
 
 
-Conditions = Annotated[list[Condition], keyed("type")]
+# A condition is always written whole. Tracking the owner of each of its fields would cost the API server a fifth more.
+Conditions = Annotated[list[Annotated[Condition, ATOMIC]], keyed("type")]
 
 
 def find_condition(conditions: list[Condition], kind: str) -> Condition | None:

@@ -1,6 +1,7 @@
 """Kubernetes Events: the least urgent writes, and the only ones that may be dropped."""
 
 import time
+from collections import deque
 from contextlib import suppress
 
 from kuota.api import resizing, resources
@@ -20,7 +21,7 @@ _MOST_OWNERS = 8
 class Events:
     def __init__(self, client: Client, work: WorkQueue) -> None:
         self._client, self._work = client, work
-        self._unsent: dict[int, Json] = {}
+        self._unsent: deque[Json] = deque()
         self._stamp = 0
 
     def on_job(self, job: Job, reason: str, message: str, warning: bool = False) -> None:
@@ -63,7 +64,7 @@ class Events:
             return
         self._stamp = max(self._stamp + 1, time.time_ns())
         now = render_time(time.time())
-        self._unsent[self._stamp] = resources.EVENTS.new(
+        event = resources.EVENTS.new(
             f"{about.name[:230].rstrip('.-')}.{self._stamp:x}",
             namespace,
             involvedObject={
@@ -81,13 +82,17 @@ class Events:
             lastTimestamp=now,
             count=1,
         )
+        self._unsent.append(event)
         # The pause keeps it from competing with the writes that somebody is waiting for.
-        self._work.add(self._send, self._stamp, Lane.NOTICES, after=0.1)
+        self._work.add(self._send_next, "Events", Lane.NOTICES, after=0.1)
 
-    async def _send(self, stamp: int) -> None:
-        event = self._unsent.pop(stamp)
-        with suppress(ApiError):
-            await self._client.create(resources.EVENTS, event["metadata"]["namespace"], event)
+    async def _send_next(self, key: str) -> None:
+        """One at a time, so that the busier the API server is, the fewer it gets."""
+        if self._unsent:
+            event = self._unsent.popleft()
+            with suppress(ApiError):
+                await self._client.create(resources.EVENTS, event["metadata"]["namespace"], event)
+            self._work.add(self._send_next, key, Lane.NOTICES)
 
 
 def _itself(meta: Metadata) -> OwnerReference:

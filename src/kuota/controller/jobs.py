@@ -352,9 +352,9 @@ class JobReconciler:
     async def _update(self, workload: Workload, change: Callable[[Draft], None]) -> bool:
         draft = Draft(workload, time.time())
         change(draft)
-        if patch := draft.patch():
-            await self._workloads.patch(workload.metadata, patch, "status")
-        return bool(patch)
+        if draft.changed:
+            await self._workloads.replace_status(workload.metadata, draft.status)
+        return draft.changed
 
     async def _complain(self, ref: JobRef, message: str) -> None:
         if self._complaints.get(ref) != message and (job := await self._jobs.load(ref, look_further=False)):

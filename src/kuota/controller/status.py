@@ -6,7 +6,6 @@ from copy import copy
 from msgspec.structs import replace
 
 from kuota.api import quantity, resizing
-from kuota.api.documents import Json, merge_patch, to_json
 from kuota.api.meta import with_condition
 from kuota.api.times import render_time
 from kuota.api.workload import (
@@ -42,9 +41,9 @@ class Draft:
         self.now = now
         self.status = copy(workload.status)  # Its lists are replaced, never edited.
 
-    def patch(self) -> Json:
-        unchanged = self.status == self.workload.status
-        return {} if unchanged else {"status": merge_patch(to_json(self.workload.status), to_json(self.status))}
+    @property
+    def changed(self) -> bool:
+        return self.status != self.workload.status
 
     def set(self, kind: str, holds: bool, reason: str, message: str) -> None:
         old = self.status.condition(kind)

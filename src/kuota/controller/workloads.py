@@ -102,7 +102,7 @@ class WorkloadReconciler:
             due = advance(draft, situation)
         if not meta.owner_references and draft.status.admission and draft.status.true(EVICTED):
             draft.release()  # There are no pods to wait for.
-        if not draft.patch():
+        if not draft.changed:
             if situation.reason and situation.reason.code == "Inadmissible":
                 return self._try_again(workload)
             return due
@@ -112,7 +112,7 @@ class WorkloadReconciler:
         if situation.admit:
             ledger.attempted.add(meta.uid)
         try:
-            await self._workloads.patch(meta, draft.patch(), "status")
+            await self._workloads.replace_status(meta, draft.status)
         except ApiError as error:
             if first_attempt and (error.refused or error.status == 409):
                 ledger.attempted.discard(meta.uid)

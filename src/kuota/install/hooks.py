@@ -62,19 +62,23 @@ class Registrations:
         )
 
     def mutating(self) -> Json:
-        """The running controller keeps the namespaces of the second hook up to date."""
+        """The running controller keeps the namespaces of the hook for unlabelled jobs up to date."""
         config, frameworks = self._config, self._frameworks
         edited = _differs("spec", "metadata.?labels", "metadata.?annotations", "metadata.?ownerReferences")
-        concerns_us = f"{_CREATING} || (({self._not_ours}) && ({edited}))"
+        concerns_us = f"({self._not_ours}) && ({edited})"
+        # Where only the default queue catches unlabelled jobs, those that stay unlabelled are children or are older.
+        owned = "true" if config.manage_jobs_without_queue_name else "has(oldObject.metadata.ownerReferences)"
+        labelled = {"objectSelector": _has(names.QUEUE), "namespaceSelector": to_json(config.managed_namespaces)}
         queued = [kind.resource for kind in frameworks.enabled] + frameworks.refused
         hooks = [
-            self._hook("jobs.kuota.dev", JOBS_PATH, _rules(queued), concerns_us)
-            | {"objectSelector": _has(names.QUEUE), "namespaceSelector": to_json(config.managed_namespaces)},
+            # These are two, since the API server converts the whole object in order to test any condition.
+            self._hook("jobs.kuota.dev", JOBS_PATH, _rules(queued, operations=["CREATE"])) | labelled,
+            self._hook("job-edits.kuota.dev", JOBS_PATH, _rules(queued, operations=["UPDATE"]), concerns_us) | labelled,
             self._hook(
                 UNLABELLED_HOOK,
                 JOBS_PATH,
                 _rules(kind.resource for kind in frameworks.unlabelled),
-                concerns_us if config.manage_jobs_without_queue_name else _CREATING,
+                f"{_CREATING} || ({owned} && {concerns_us})",
             )
             | {
                 "objectSelector": _has(names.QUEUE, "DoesNotExist"),
@@ -121,12 +125,12 @@ class Registrations:
         ]
         return resources.VALIDATING_HOOKS.new(CONFIGURATION_NAME, webhooks=hooks)
 
-    def _hook(self, name: str, path: str, rules: list[Json], condition: str) -> Json:
+    def _hook(self, name: str, path: str, rules: list[Json], condition: str = "") -> Json:
         return {
             "name": name,
             "clientConfig": self._endpoint.client_config(path),
             "rules": rules,
-            "matchConditions": [{"name": "concerns-kuota", "expression": condition}],
+            **({"matchConditions": [{"name": "concerns-kuota", "expression": condition}]} if condition else {}),
             "admissionReviewVersions": ["v1"],
             "failurePolicy": "Fail",
             "sideEffects": "NoneOnDryRun",

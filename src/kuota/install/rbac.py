@@ -88,6 +88,7 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         *_rules("patch delete", queued),
         *_rules("create patch delete", made),
         *_rules("patch", [*_QUEUEING, *queued], "/status"),
+        *_rules("update", [resources.WORKLOADS], "/status"),
         # OpenShift asks for this of whoever makes an owner reference that blocks deletion.
         *_rules("update", [*made, *queued], "/finalizers"),
         *_rules("create", [resources.EVENTS, resources.TOKEN_REVIEWS, resources.ACCESS_REVIEWS]),

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
@@ -103,13 +103,13 @@ class Informer(Generic[T]):
     async def patch(self, meta: Metadata, patch: Json, subresource: str = "") -> T:
         """Patch the very version that `meta` describes."""
         patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": meta.resource_version}}
-        try:
-            obj = self.decode(await self._client.patch(self.resource, meta.namespace, meta.name, patch, subresource))
-        except ApiError as error:
-            if not error.refused:
-                self._in_doubt.add(meta.key)
-            raise
-        return self._remember(obj) if meta.key in self.items else obj
+        return await self._write(meta, self._client.patch(self.resource, meta.namespace, meta.name, patch, subresource))
+
+    async def replace_status(self, meta: Metadata, status: object) -> T:
+        """Of a custom resource, at that very version. The API server does less for this than for a patch."""
+        body = self.resource.new(meta.name, status=status) | {"metadata": meta}
+        path = self.resource.path(meta.namespace, meta.name, "status")
+        return await self._write(meta, self._client.request("PUT", path, body))
 
     async def delete(self, meta: Metadata) -> None:
         await self._client.delete(self.resource, meta.namespace, meta.name, meta.uid)
@@ -148,6 +148,15 @@ class Informer(Generic[T]):
     def clear(self) -> None:
         while self.items:
             self._notify(self.items.popitem()[1], None)
+
+    async def _write(self, meta: Metadata, request: Awaitable[bytes]) -> T:
+        try:
+            obj = self.decode(await request)
+        except ApiError as error:
+            if not error.refused:
+                self._in_doubt.add(meta.key)
+            raise
+        return self._remember(obj) if meta.key in self.items else obj
 
     async def _watch(self) -> None:
         params = {

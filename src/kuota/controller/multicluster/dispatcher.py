@@ -61,9 +61,9 @@ class Dispatcher:
         elif workload.reservation and not workload.evicted and check and check.state == "Pending":
             if await self._prepare(draft, check):
                 return None
-            due = self._dispatch(draft, check) if not draft.patch() else None
-        if patch := draft.patch():
-            await self._workloads.patch(meta, patch, "status")
+            due = None if draft.changed else self._dispatch(draft, check)
+        if draft.changed:
+            await self._workloads.replace_status(meta, draft.status)
         return due and due - draft.now
 
     async def _prepare(self, draft: Draft, check: CheckState) -> bool:

@@ -187,7 +187,7 @@ class Replicator:
 
     async def _update(self, local: Workload, change: Callable[[Draft], None]) -> None:
         change(draft := Draft(local, time.time()))
-        await self._workloads.patch(local.metadata, draft.patch(), "status")
+        await self._workloads.replace_status(local.metadata, draft.status)
 
     async def _is_ours(self, informer: Informer[Any], meta: Metadata, error: ApiError) -> bool:
         """After a failed create: whether the object is there all the same. Raises what is worth a retry."""

@@ -138,8 +138,8 @@ class Provisioning:
         draft = Draft(workload, time.time())
         for state in verdicts.values():
             draft.decide(state)
-        if patch := draft.patch():
-            await self._caches.workloads.patch(workload.metadata, patch, "status")
+        if draft.changed:
+            await self._caches.workloads.replace_status(workload.metadata, draft.status)
 
     async def _hint(self, wanted: Wanted) -> str:
         unknown = {name for part in self._parts(wanted) for name in resource_names(part.template) if "/" in name}

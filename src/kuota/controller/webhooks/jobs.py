@@ -61,8 +61,12 @@ class JobHook:
             lacking = f"kuota does not queue {request.kind.kind} objects, so this one would run outside quota"
             return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] * newly_queued)
         gated_by_parent = kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations
+        moved = old_meta and old_meta.controller != meta.controller
+        left = await self._scope.queued_ancestor(old_meta) if old_meta and moved else None
+        if left and not await self._is_operator(request, left):
+            return Verdict([f"metadata.ownerReferences: only the controller of a queued {left.kind} can take from it"])
         if parent := await self._scope.queued_ancestor(meta):
-            if not ((old_meta and old_meta.controller == meta.controller) or await self._is_operator(request, parent)):
+            if (request.creating or moved) and not await self._is_operator(request, parent):
                 return Verdict(
                     [f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"]
                 )
