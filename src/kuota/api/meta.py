@@ -98,6 +98,11 @@ class Metadata(Model, gc=False):
         return int(self.resource_version or 0)
 
     @property
+    def age_rank(self) -> tuple[str, int]:
+        """Sorts the oldest first. Timestamps have whole seconds only."""
+        return (self.creation_timestamp or "", self.version)
+
+    @property
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 

@@ -14,6 +14,7 @@ from kuota.api.resources import CRDS, WORKLOADS
 from kuota.controller import servers
 from kuota.controller.accounts import Accounts
 from kuota.controller.aggregated import AggregatedApi, Route
+from kuota.controller.barrier import catch_up
 from kuota.controller.caches import Caches
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.discovery import Discovery
@@ -52,12 +53,14 @@ from kuota.scheduling.entries import Decision
 _WORKERS = 32
 _DRAIN_SECONDS = 5
 _START_ATTEMPTS = 10
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Most objects die with their request, and are not worth a scan.
 
 log = logging.getLogger(__name__)
 
 
 async def run_controller(client: Client, config: Configuration) -> None:
     """Runs until it is cancelled. If one of its loops fails, so does the whole, and a restart rebuilds all."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             await _Controller(client, config, stack, tasks).start()
@@ -105,7 +108,7 @@ class _Controller:
             )
         # Listing objects that are stored as v1beta1 needs our own conversion webhook, so it comes first.
         await self._serve()
-        election = self._election
+        election, workloads = self._election, self._caches.workloads
         standby = election is not None and not await election.attempt()
         if election and not standby:
             self._keep(election)
@@ -115,7 +118,9 @@ class _Controller:
             await election.win()
             self._keep(election)
             # The watches may lag behind the last writes of the old leader.
-            await asyncio.gather(*(persist(Informer.relist, informer) for informer in self._informers()))
+            others = (informer for informer in self._informers() if informer is not workloads)
+            await asyncio.gather(*(persist(Informer.relist, informer) for informer in others))
+        await catch_up(self._client, workloads, self._config.namespace)
         await self._lead()
 
     async def _serve(self) -> None:
@@ -201,7 +206,7 @@ class _Controller:
         if await self._client.get(CRDS, "", f"{WORKLOADS.plural}.{WORKLOADS.group}") is None:
             raise KuotaError("the cluster has no Workload CRD; run `kuota install` first")
         for informer in (*self._informers(), self._discovery.crds):
-            self._spawn(informer.run())
+            self._spawn(informer.run(may_lag=informer is self._caches.workloads))  # until `catch_up`
         self._spawn(self._discovery.run(discovered := asyncio.Event()))
         try:
             async with asyncio.timeout(self._config.controller.cache_sync_timeout):
@@ -230,7 +235,7 @@ class _Controller:
         await ledger.load()
         await Accounts(client, config, caches, ledger, work).start()
         await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
-        WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
+        await WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
         caches.workloads.listeners.append(events.announce)
         self._metrics.start()
         ledger.on_cycle = self._on_cycle

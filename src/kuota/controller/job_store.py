@@ -53,7 +53,7 @@ class JobStore:
         """Every job, or every one in a namespace, oldest first."""
         found = [(obj.metadata, kind) for kind in self._kinds.values() for obj in self._cache(kind).items.values()]
         found = [(meta, kind) for meta, kind in found if namespace in ("", meta.namespace)]
-        found.sort(key=lambda pair: (pair[0].creation_timestamp, pair[0].version))
+        found.sort(key=lambda pair: pair[0].age_rank)
         return list(dict.fromkeys(self._ref_of(kind, meta) for meta, kind in found))
 
     def job_of(self, workload: Workload) -> JobRef | None:

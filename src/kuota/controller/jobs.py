@@ -1,6 +1,5 @@
 """The one reconciler for jobs of every kind: a job runs exactly while its Workload may."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -22,7 +21,7 @@ from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
 from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import ApiError
-from kuota.kube.workqueue import Lane, WorkQueue, persist
+from kuota.kube.workqueue import Lane, WorkQueue, in_slices, persist
 
 _MOST_STEPS = 5
 
@@ -60,14 +59,10 @@ class JobReconciler:
         self._jobs.listeners.append(self._enqueue)
         self._workloads.listeners.append(self._on_workload)
         self._caches.namespaces.listeners.append(self._on_namespace)
-        refs = self._jobs.refs()
-        orphans = filter(None, map(self._jobs.job_of, self._workloads.items.values()))
-        for index, ref in enumerate(dict.fromkeys((*refs, *orphans))):
+        async for ref in in_slices(dict.fromkeys((*self._jobs.refs(), *self._ledger.jobs))):
             self._enqueue(ref)
             if not any(workload.reservation for workload in self._ledger.workloads_of(ref)):
                 await persist(self._look_for_stray, ref)
-            if index % 200 == 0:
-                await asyncio.sleep(0)
 
     async def reconcile(self, ref: JobRef) -> float | None:
         try:

@@ -9,7 +9,7 @@ The rules that keep quota safe:
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from kuota.api import names, resizing
@@ -25,11 +25,10 @@ from kuota.controller.lifecycle import in_queue
 from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.sizing import Sizing
 from kuota.controller.tickets import Tickets
+from kuota.kube.workqueue import SLICE_SECONDS
 from kuota.scheduling.entries import Admit, Decision, Grow, Preempt
 from kuota.scheduling.reasons import Obstacle
 from kuota.scheduling.scheduler import Scheduler
-
-_SLICE_SECONDS = 0.005  # Webhooks and the Lease share the event loop.
 
 
 class Ledger:
@@ -66,20 +65,14 @@ class Ledger:
         ):
             informer.subscribe(listener)  # type: ignore[arg-type]
         caches.runtime_classes.listeners.append(self._on_runtime_class)
-        caches.workloads.listeners.append(self._on_workload)
         self.tickets.sizing.on_answer = self.feed_again
         self._fleet.listeners.append(self._feed_particular)
-        oldest_first = sorted(caches.workloads.items.values(), key=lambda w: (w.metadata.created, w.metadata.version))
-        for index, workload in enumerate(oldest_first):
-            if caches.workloads.items.get(workload.metadata.key) is workload:
-                caches.workloads.tell(self._on_workload, None, workload)
-            if index % 200 == 0:
-                await asyncio.sleep(0)
+        await caches.workloads.subscribe_in_slices(self._on_workload, order=lambda workload: workload.metadata.age_rank)
 
     async def run(self) -> None:
         while True:
             self._stirred.clear()
-            deadline = time.monotonic() + _SLICE_SECONDS
+            deadline = time.monotonic() + SLICE_SECONDS
             while self.scheduler.has_work(time.time()) and (began := time.monotonic()) < deadline:
                 decisions = self.scheduler.step(time.time())
                 self.on_cycle(decisions, time.monotonic() - began)
@@ -93,6 +86,11 @@ class Ledger:
 
     def stir(self) -> None:
         self._stirred.set()
+
+    @property
+    def jobs(self) -> Iterable[JobRef]:
+        """Those that some Workload names as its owner."""
+        return self._by_job.keys()
 
     def workloads_of(self, job: JobRef) -> list[Workload]:
         """Those that name the job as their owner, with deleted ones that are still charged."""

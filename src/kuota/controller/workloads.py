@@ -38,12 +38,12 @@ class WorkloadReconciler:
         self._workloads = caches.workloads
         self._repriced: dict[str, int] = {}  # new priorities from an edited class, by key
 
-    def start(self) -> None:
+    async def start(self) -> None:
         self._ledger.on_decision = self._on_decision
-        self._workloads.subscribe(self._on_workload)
         self._caches.cluster_queues.listeners.append(self._on_queue)
         self._caches.local_queues.listeners.append(self._on_queue)
         self._caches.workload_priorities.listeners.append(self._on_priority_class)
+        await self._workloads.subscribe_in_slices(self._on_workload, order=lambda workload: not workload.reservation)
 
     async def reconcile(self, key: str) -> float | None:
         workload = await self._workloads.current(key)

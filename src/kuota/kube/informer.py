@@ -5,13 +5,14 @@ import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, field, json
 
 from kuota.api.documents import Json
 from kuota.api.meta import Metadata, Object, Resource, object_key
 from kuota.kube.client import JSON, ApiError, Client
+from kuota.kube.workqueue import in_slices
 
 T = TypeVar("T", bound=Object)
 Listener = Callable[[T | None, T | None], None]  # the object before and after
@@ -69,7 +70,7 @@ class Informer(Generic[T]):
         self._client = client
         self._params = {"labelSelector": selector} if selector else {}
         self._list_as, self._watch_as = (METADATA_LIST, _METADATA_ITEM) if model is Object else (JSON, JSON)
-        self._version = 0  # everything up to here has been seen
+        self.version = 0  # everything up to here has been seen
         self._in_doubt: set[str] = set()
 
     def get(self, namespace: str, name: str) -> T | None:
@@ -80,6 +81,16 @@ class Informer(Generic[T]):
         self.listeners.append(listener)
         for obj in list(self.items.values()):
             self.tell(listener, None, obj)
+
+    async def subscribe_in_slices(self, listener: Listener[T], order: Callable[[T], Any]) -> None:
+        """The same, for a kind with so many objects that the event loop must turn meanwhile.
+
+        An object that changes before its turn is first heard of by that change.
+        """
+        self.listeners.append(listener)
+        async for obj in in_slices(sorted(self.items.values(), key=order)):
+            if self.items.get(obj.metadata.key) is obj:
+                self.tell(listener, None, obj)
 
     async def current(self, key: str) -> T | None:
         """The cached object; read again first if a write to it has failed, and so may have landed."""
@@ -116,12 +127,13 @@ class Informer(Generic[T]):
         if meta.key in self.items:
             self._in_doubt.add(meta.key)
 
-    async def run(self) -> None:
+    async def run(self, may_lag: bool = False) -> None:
+        """With `may_lag`, the first list comes from the API server's own cache, which is quicker."""
         failures, listed = 0, False
         while True:
             try:
                 if not listed:
-                    await self.relist()
+                    await self.relist(may_lag and not (failures or self.version))
                 listed = True
                 await self._watch()
                 failures = 0
@@ -132,17 +144,18 @@ class Informer(Generic[T]):
                     log.warning("cannot watch", extra={"kind": self.resource.kind, "error": str(error)})
                 await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 3) * random.uniform(0.5, 1))
 
-    async def relist(self) -> None:
+    async def relist(self, may_lag: bool = False) -> None:
         seen = set()
-        async for page in pages(self._client, self.resource, self._params, self._list_as):
+        params = self._params | ({"resourceVersion": "0"} if may_lag else {})
+        async for page in pages(self._client, self.resource, params, self._list_as):
             version = int(page.metadata.resource_version)
-            for obj in filter(None, map(self._read, page.items or ())):
+            async for obj in in_slices(filter(None, map(self._read, page.items or ()))):
                 seen.add(obj.metadata.key)
                 self._store(obj)
         for key in self.items.keys() - seen:
             if self.items[key].metadata.version <= version:
                 self._notify(self.items.pop(key), None)
-        self._version = max(self._version, version)
+        self.version = max(self.version, version)
         self.synced.set()
 
     def clear(self) -> None:
@@ -163,7 +176,7 @@ class Informer(Generic[T]):
             **self._params,
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": str(self._version),
+            "resourceVersion": str(self.version),
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
         stream = self._client.lines(self.resource.path(), params, self._watch_as, _WATCH_SECONDS + 15)
@@ -176,7 +189,7 @@ class Informer(Generic[T]):
                 obj = json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._read(event.object)
                 if obj is None:
                     continue
-                self._version = max(self._version, obj.metadata.version)
+                self.version = max(self.version, obj.metadata.version)
                 if event.type == "DELETED":
                     self._drop(obj)
                 elif event.type != "BOOKMARK":
@@ -192,7 +205,7 @@ class Informer(Generic[T]):
 
     def _remember(self, obj: T) -> T:
         # If the watch is past this version, it has delivered it, and perhaps the deletion after it.
-        if obj.metadata.version > self._version:
+        if obj.metadata.version > self.version:
             self._store(obj)
         return obj
 

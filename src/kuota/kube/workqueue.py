@@ -5,16 +5,18 @@ import itertools
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from enum import IntEnum
 from typing import Any, TypeVar
 
 from kuota.kube.client import ApiError
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 # A reconciler returns the seconds after which it wants to look again, if it does.
 Reconciler = Callable[[K], Awaitable[float | None]]
 _Item = tuple[Reconciler[Any], Hashable]
+SLICE_SECONDS = 0.005  # the longest that a loop keeps the event loop to itself
 _LONGEST_BACKOFF = 10.0
 _LASTING = 8  # failures in a row
 _FAIRNESS = 32  # One turn in this many goes to the least urgent lane that has work.
@@ -119,6 +121,16 @@ class WorkQueue:
         if again is not None:
             self._add_later(item, lane, max(again, 0.001))
         self._dispatch()
+
+
+async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
+    """For a long loop that has nothing to wait for. Webhooks and the Lease get their turns in between."""
+    deadline = time.monotonic() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > deadline:
+            await asyncio.sleep(0)
+            deadline = time.monotonic() + SLICE_SECONDS
 
 
 async def persist(reconciler: Reconciler[K], key: K) -> None:
