@@ -13,19 +13,18 @@ from kuota.scheduling.shapes import Pods, Shapes
 from tests.builders import GPU, PREEMPTING, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
-FLAVORS = [f"flavor-{n}" for n in range(16)]
-
 
 class Bench:
-    def __init__(self, queues, cohorts, preempting, rng):
+    def __init__(self, queues, cohorts, flavors, spec, rng):
         self.rng, self.queues, self.running, self.now, self.made = rng, queues, {}, 0, 0
-        world = World(*(kueue("ResourceFlavor", name) for name in FLAVORS), fairSharing={})
+        self.longest_step = self.preemptions = 0
+        names = [f"flavor-{n}" for n in range(flavors)]
+        world = World(*(kueue("ResourceFlavor", name) for name in names), fairSharing={})
         for n in range(1, cohorts):
             world.apply(kueue("Cohort", f"c{n}", spec={"parentName": f"c{(n - 1) // 10}"}))
         for n in range(queues):
-            quota = [group({name: {GPU: 8, "cpu": 1000} for name in rng.sample(FLAVORS, 2)})]
-            policy = PREEMPTING if preempting else {}
-            world.apply(cluster_queue(f"q{n}", quota, cohortName=f"c{n % cohorts}", preemption=policy))
+            quota = [group({name: {GPU: 8, "cpu": 1000} for name in rng.sample(names, 2)})]
+            world.apply(cluster_queue(f"q{n}", quota, cohortName=f"c{n % cohorts}", **spec))
         self.scheduler = world.scheduler
 
     def submit(self):
@@ -40,10 +39,14 @@ class Bench:
     def settle(self):
         self.now += 1
         while self.scheduler.has_work(self.now):
-            for decision in self.scheduler.step(self.now):
+            began = time.process_time()
+            decisions = self.scheduler.step(self.now)
+            self.longest_step = max(self.longest_step, time.process_time() - began)
+            for decision in decisions:
                 if isinstance(decision, Admit):
                     self.running[decision.ticket.uid] = decision.ticket
                 elif isinstance(decision, Preempt):
+                    self.preemptions += 1
                     self.scheduler.submit(self.running.pop(decision.ticket.uid))
 
     def milliseconds(self, event):
@@ -55,13 +58,26 @@ class Bench:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in (("queues", 200), ("cohorts", 10), ("jobs", 10_000), ("events", 20), ("seed", 1)):
+    for flag, default in (
+        ("queues", 200),
+        ("cohorts", 10),
+        ("flavors", 16),
+        ("jobs", 10_000),
+        ("events", 20),
+        ("seed", 1),
+    ):
         parser.add_argument(f"--{flag}", type=int, default=default)
     parser.add_argument("--preempting", action="store_true")
+    parser.add_argument("--strict", action="store_true")
     options = parser.parse_args()
-    bench = Bench(options.queues, options.cohorts, options.preempting, random.Random(options.seed))
+    spec = {
+        "preemption": PREEMPTING if options.preempting else {},
+        "queueingStrategy": "StrictFIFO" if options.strict else "BestEffortFIFO",
+    }
+    bench = Bench(options.queues, options.cohorts, options.flavors, spec, random.Random(options.seed))
     loading = bench.milliseconds(lambda: [bench.submit() for _ in range(options.jobs)])
-    print(f"load {loading / 1000:.1f} s of CPU, {len(bench.running):,} running")
+    print(f"load {loading / 1000:.1f} s of CPU, {len(bench.running):,} running, {bench.preemptions:,} preemptions")
+    print(f"longest step {1000 * bench.longest_step:.0f} ms")
     for event in (bench.submit, bench.finish):
         times = [bench.milliseconds(event) for _ in range(options.events)]
         print(f"{event.__name__}: median {statistics.median(times):.2f} ms, worst {max(times):.2f} ms")

@@ -4,7 +4,7 @@ from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.entries import Decision, Entry, Grant, Wait
 from kuota.scheduling.line import Batch
 from kuota.scheduling.queues import Local, Queue, Tree
-from kuota.scheduling.quota import HELD, PLANNED
+from kuota.scheduling.quota import HELD, PLANNED, Usage
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.run_times import RunTime, gpus_in
 
@@ -41,7 +41,7 @@ class Books:
             return
         self.lined_up_in[entry] = queue
         batch = queue.line.add(entry, local.key if queue.takes_turns else "")
-        queue.tree.waiting[queue] = None
+        queue.tree.rota.join(queue)
         self._stir(queue)
         if queue.strict:
             head = queue.head()
@@ -68,7 +68,7 @@ class Books:
         queue = self.catalog.queue(entry.planned.queue)
         queue.tree.claims[entry] = queue
         self._count_waiting(entry, self.local_of(entry), True)
-        self.wake(queue.tree)
+        self.wake(queue.tree, entry.planned.usage)
 
     def plan(self, entry: Entry, grant: Grant | None) -> None:
         """Change what the entry is charged in PLANNED."""
@@ -76,14 +76,17 @@ class Books:
         if old:
             queue = self.catalog.queue(old.queue)
             queue.charge(old.usage, PLANNED, -1)
+            queue.note_debts(old.usage)
             del queue.tenants[entry]
             queue.tree.claims.pop(entry, None)
             queue.growers.pop(entry, None)
             if old is not entry.held and _shrinks(old, grant):  # A holder frees quota only once it has stopped.
-                self.wake(queue.tree)
+                self.wake(queue.tree, old.usage)
         if grant:
             queue = self.catalog.queue(grant.queue)
             queue.charge(grant.usage, PLANNED)
+            queue.note_debts(grant.usage)
+            queue.tree.rota.note_taken(grant.usage)
             queue.tenants[entry] = None
 
     def hold(self, entry: Entry, grant: Grant | None) -> None:
@@ -96,16 +99,17 @@ class Books:
             del queue.holders[entry], local.holders[entry]
             self.changed.update((queue, local))
             if _shrinks(old, grant):
-                self.wake(queue.tree)
+                self.wake(queue.tree, old.usage)
         if grant:
             queue = self.catalog.queue(grant.queue)
             queue.charge(grant.usage, HELD)
             queue.holders[entry] = local.holders[entry] = None
             self.changed.update((queue, local))
 
-    def wake(self, tree: Tree) -> None:
-        """Have every line in the tree tried again."""
-        tree.released = tree.may_grow = True
+    def wake(self, tree: Tree, freed: Usage | None = None) -> None:
+        """Have the lines tried again that could use what was freed; without that, every line in the tree."""
+        tree.rota.note_freed(freed)
+        tree.may_grow = True
         self.due[tree] = None
 
     def refuse(self, queue: Queue, batch: Batch, reason: Reason) -> bool:
@@ -131,11 +135,11 @@ class Books:
             queue.line.remove(entry)
             self._stir(queue)
             if not queue.line:
-                queue.tree.waiting.pop(queue, None)
+                queue.tree.rota.leave(queue)
                 queue.tree.may_grow = True
 
     def _stir(self, queue: Queue) -> None:
-        queue.tree.awake[queue] = None
+        queue.tree.rota.awake[queue] = None
         self.due[queue.tree] = None
 
     def _count_waiting(self, entry: Entry, local: Local, waiting: bool) -> None:

@@ -274,6 +274,7 @@ class Catalog:
         queue.inactive = queue.fault or self._broken_cohorts.get(spec.cohort_name or "") or self._missing_parts(spec)
         groups = spec.resource_groups
         queue.group_of = {name: index for index, group in enumerate(groups) for name in group.covered_resources}
+        queue.flavor_names = spec.flavor_names
         queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
 
     def _missing_parts(self, spec: ClusterQueueSpec) -> Inactive | None:

@@ -16,13 +16,15 @@ from kuota.scheduling.outlook import first_opening
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
-from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, Yielding
+from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, NoRoom, Yielding
+from kuota.scheduling.rota import Rota
 from kuota.scheduling.run_times import Basis, gpus_of
-from kuota.scheduling.shapes import NodeRules, Pods, common_least
+from kuota.scheduling.shapes import NodeRules, Pods
 from kuota.scheduling.turns import Head, owners_first, poorest_first
 from kuota.scheduling.victims import Need, Search, Victim, restore
 
 _MANY_BATCHES = 6
+_VIABLE = (Fit.PREEMPTING, Fit.RECLAIMING, Fit.NOW)
 _ANY_NODE = NodeRules(tolerations=(Toleration(operator="Exists"),))
 
 
@@ -42,26 +44,22 @@ class Cycle:
 
     def run(self, tree: Tree, now: float) -> None:
         self._now = tree.now = now
-        if tree.released:
-            tree.released = False
+        rota = tree.rota
+        if (concerned := rota.take_concerned()) is not None:
             self._start_preemptors(tree)
-            for queue in tree.waiting:
-                queue.line.wake()
-            tree.next_up |= tree.waiting
-            tree.awake |= tree.expectant
-            tree.expectant.clear()
-        heads, parked = self._plan_heads(tree)
-        if self._take_turns(heads, last=not (parked or tree.next_up)) or parked:
+            rota.offer([*concerned, *(rota.take_rivals() if self._fair else ())])
+        heads, parked, blocked = self._plan_heads(rota)
+        if self._take_turns(heads, last=not (parked or rota.next_up)) or parked:
             self._books.due[tree] = None
-        elif tree.next_up:
-            # As in Kueue, freed quota is offered first to the heads of StrictFIFO queues and to
-            # returning victims, and only then to the queues that had given up.
-            tree.awake |= tree.next_up
-            tree.next_up.clear()
+        elif rota.next_up:
+            rota.call_next_up()
             self._books.due[tree] = None
-        elif tree.may_grow:
-            tree.may_grow = False
-            self._grow(tree)
+        else:
+            for queue in blocked:
+                rota.stall(queue)
+            if tree.may_grow:
+                tree.may_grow = False
+                self._grow(tree)
 
     def note_readiness(self, entry: Entry, ready: bool) -> None:
         if self._one_at_a_time and not ready:
@@ -103,17 +101,22 @@ class Cycle:
                 entry.growing = True
                 self._books.decisions.append(Grow(entry.ticket, grant))
 
-    def _plan_heads(self, tree: Tree) -> tuple[list[Head], bool]:
-        """The heads whose turn can affect others, and whether any of the rest was parked."""
-        heads, parked = [], False
-        for queue in list(tree.awake):
+    def _plan_heads(self, rota: Rota) -> tuple[list[Head], bool, list[Queue]]:
+        """The heads whose turn can affect others; whether any was parked; and the queues that theirs holds up."""
+        heads, parked, blocked = [], False, []
+        queues = list(rota.awake)
+        for queue in queues:
             if (batch := queue.head()) is None:
-                del tree.awake[queue]
+                del rota.awake[queue]
                 continue
             if self._park_hopeless(queue, batch):
                 parked = True
                 continue
-            plan = self._worthwhile(batch.entries[0], queue, self.planner(batch.entries[0], queue).plan())
+            plan = self._plan(batch.entries[0], queue)
+            if plan.fit in _VIABLE or queue.timing.backfill:
+                queues += rota.rouse_neighbours(queue)
+            if plan.fit not in _VIABLE and queue.strict:
+                blocked.append(queue)
             if plan.fit is Fit.NEVER or (plan.fit is Fit.BLOCKED and not _must_guard(queue)):
                 passable = self._books.refuse(queue, batch, plan.reason)
                 parked |= passable
@@ -121,22 +124,26 @@ class Cycle:
                     continue
                 plan = plan._replace(fit=Fit.BLOCKED)
             heads.append(Head(queue, batch, batch.entries[0], plan))
-        return heads, parked
+        return heads, parked, blocked
 
-    def _park_hopeless(self, queue: Queue, first: Batch) -> bool:
-        """Spares a long line its turns, when a request below all those of one priority could not start either."""
-        if queue.strict or len(peers := queue.line.peers(first)) < _MANY_BATCHES:
+    def _park_hopeless(self, queue: Queue, head: Batch) -> bool:
+        """Spares a long line its turns, when a request that is below them all could not start either."""
+        if queue.strict:
             return False
-        for batch in peers:
-            batch.least = batch.entries[0].shapes.least() if batch.least is None else batch.least
-        least = tuple(common_least(batch.least or {} for batch in peers).items())
-        stand_in = Entry(first.entries[0].ticket._replace(uid=""), first.entries[0].arrival)
-        if self.planner(stand_in, queue).plan_shape((Pods("", 1, least, _ANY_NODE),)).fit > Fit.BLOCKED:
-            return False
-        queue.line.park_peers(peers)
-        for batch in (batch for batch in peers if batch.reason is None):
-            self._books.refuse(queue, batch, self.planner(batch.entries[0], queue, preempting=False).plan().reason)
-        return True
+        for same_priority in (False, True):
+            if len(followers := queue.line.followers(head, same_priority)) < _MANY_BATCHES:
+                return False
+            stand_in = Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival)
+            least = Pods("", 1, queue.line.floor(head, same_priority), _ANY_NODE)
+            if self.planner(stand_in, queue).plan_shape((least,)).fit <= Fit.BLOCKED:
+                queue.line.park_followers(followers)
+                for batch in (batch for batch in followers if not isinstance(batch.reason, NoRoom)):
+                    self._books.refuse(queue, batch, self.planner(batch.entries[0], queue, False).plan().reason)
+                return True
+        return False
+
+    def _plan(self, entry: Entry, queue: Queue) -> Plan:
+        return self._worthwhile(entry, queue, self.planner(entry, queue).plan())
 
     def _worthwhile(self, entry: Entry, queue: Queue, plan: Plan) -> Plan:
         """The plan, unless it starts a job small that cannot resume and would end sooner by waiting."""
@@ -155,7 +162,7 @@ class Cycle:
 
     def _take_turns(self, heads: list[Head], last: bool) -> bool:
         """Returns whether anything changed that another cycle could build on. If `last`, no queue is yet to wake."""
-        changed = False
+        changed = preempted = False
         guarded: list[tuple[Queue, Usage]] = []
         for head in (poorest_first if self._fair else owners_first)(heads):
             queue, batch, entry, plan = head
@@ -164,9 +171,13 @@ class Cycle:
                     guarded.append((queue, _guarded_part(queue, plan)))
                     queue.charge(guarded[-1][1], PLANNED)
                 if plan.fit is Fit.VACATING:
-                    queue.tree.expectant[queue] = None
+                    queue.tree.rota.expectant[queue] = None
                 changed |= self._books.refuse(queue, batch, plan.reason)
                 continue
+            if preempted:  # The plan may have counted on those victims, and one of them may be ahead of it now.
+                plan = self._plan(entry, queue)
+                if plan.fit not in _VIABLE or queue.head() is not batch or batch.entries[0] is not entry:
+                    continue
             if not _still_holds(queue, plan):
                 if changed:
                     continue
@@ -177,9 +188,8 @@ class Cycle:
                     continue
             if plan.victims:
                 self._preempt(entry, queue, plan)
-                changed = True
-                break  # The plans of the remaining heads counted on those victims.
-            if self.unready:
+                changed = preempted = True
+            elif self.unready:
                 changed |= self._books.refuse(queue, batch, OTHERS_NOT_READY)
             else:
                 self._admit(entry, queue, plan.grant)
@@ -223,7 +233,8 @@ class Cycle:
     def _preempt(self, entry: Entry, queue: Queue, plan: Plan) -> None:
         books = self._books
         for victim, _, cause in plan.victims:
-            queue.tree.duels.add(frozenset((entry.ticket.uid, victim.ticket.uid)))
+            assert victim.planned
+            queue.tree.duels[frozenset((entry.ticket.uid, victim.ticket.uid))] = victim.planned.usage
             books.plan(victim, None)
             if victim.held:
                 books.decisions.append(Preempt(victim.ticket, cause, entry.ticket, queue.name))

@@ -1,32 +1,23 @@
 """Chooses victims under fair sharing: from whoever borrows the most for their weight."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kuota.api.config import Strategy
 from kuota.scheduling.queues import Queue
 from kuota.scheduling.quota import PLANNED, Node, Share
 from kuota.scheduling.reasons import Preemption
-from kuota.scheduling.tournament import Tournament
 from kuota.scheduling.victims import Need, Victim, restore, spare
-
-_Pools = dict[Queue, deque[Victim]]  # each in order of preference
 
 
 def find_victims(strategies: Sequence[Strategy], need: Need) -> list[Victim]:
     """The fewest victims that make room, or none if no set of them does so fairly."""
-    pools: _Pools = {}
-    reclaims = need.queue.spec.preemption.reclaim_within_cohort != "Never"
-    for queue in need.queue.tree.queues if reclaims else [need.queue]:
-        if queue is need.queue or queue.borrows(need.short):
-            cause = Preemption.IN_QUEUE if queue is need.queue else Preemption.FAIR_SHARING
-            if candidates := need.candidates(queue, cause):
-                pools[queue] = deque(sorted(candidates, key=need.preference))
-    if not pools:
+    search = _Search(need, strategies)
+    if not search.has_prospects():
         return []
     # Shares are judged as they would be with the preemptor running.
     need.queue.charge(need.usage, PLANNED)
-    victims = _Search(need, strategies).run(pools)
+    victims = search.run()
     need.queue.charge(need.usage, PLANNED, -1)
     return victims
 
@@ -37,18 +28,23 @@ class _Search:
         self._strategies = strategies
         self._own_side = list(need.queue.lineage())
         self._lifted: list[Victim] = []
+        self._pools: dict[Queue, deque[Victim]] = {}  # each in order of preference, and filled when it is first needed
 
-    def run(self, pools: _Pools) -> list[Victim]:
-        passed_over: _Pools = {}
-        if not (self._first_pass(pools, passed_over) or self._second_pass(passed_over)):
+    def has_prospects(self) -> bool:
+        queue = self._need.queue
+        return bool(self._pool(queue) or (queue.reclaims and self._own_side[-1].debtors_in(self._need.short)))
+
+    def run(self) -> list[Victim]:
+        if not (self._first_pass() or self._second_pass()):
             restore(self._lifted)
             return []
         victims = spare(self._lifted, self._fits)
         return victims if self._restore_checking_shares(victims) else []
 
-    def _first_pass(self, pools: _Pools, passed_over: _Pools) -> bool:
+    def _first_pass(self) -> bool:
         within_nominal = not self._need.queue.borrows(self._need.short)
-        for pool in self._richest_first(pools):
+        passed_over: list[Victim] = []
+        while pool := self._richest_pool(self._own_side[-1], by_share=not within_nominal):
             while pool:
                 victim = pool.popleft()
                 if victim.cause is Preemption.FAIR_SHARING and within_nominal:
@@ -57,12 +53,14 @@ class _Search:
                     if self._take(victim):
                         return True
                     break
-                passed_over.setdefault(victim.queue, deque()).append(victim)
+                passed_over.append(victim)
+        for victim in reversed(passed_over):
+            self._pools[victim.queue].appendleft(victim)
         return False
 
-    def _second_pass(self, pools: _Pools) -> bool:
+    def _second_pass(self) -> bool:
         """The second strategy takes at most one more from each queue."""
-        for pool in self._richest_first(pools) if len(self._strategies) > 1 else ():
+        while len(self._strategies) > 1 and (pool := self._richest_pool(self._own_side[-1], by_share=True)):
             victim = pool[0]
             pool.clear()
             if self._allows(self._strategies[1], victim) and self._take(victim):
@@ -110,17 +108,33 @@ class _Search:
         theirs = next(node for node in queue.lineage() if node.parent in self._own_side)
         return next(node for node in self._own_side if node.parent is theirs.parent), theirs
 
-    def _richest_first(self, pools: _Pools) -> Iterator[deque[Victim]]:
-        """From the root down, at each level the child with the highest share. The caller takes from each pool."""
+    def _richest_pool(self, node: Node, by_share: bool) -> deque[Victim] | None:
+        """From here down, at each level the child with the highest share that has a victim left.
 
-        def poverty(node: Node, _: Queue) -> tuple[Share, bool, tuple[object, ...]] | None:
-            if not (node in self._own_side or node.borrows(node.quota)):
-                return None
-            weightless, value = node.share()
-            tie = self._need.preference(pools[node][0]) if isinstance(node, Queue) else ()
-            return Share(not weightless, -value), node in pools, tie
+        With `by_share`, a side that is poorer than ours is left out, since no strategy takes from it.
+        """
+        if isinstance(node, Queue):
+            return self._pool(node)
+        sides = node.debtors_in(self._need.short) if self._need.queue.reclaims else {}
+        ours = self._own_side[self._own_side.index(node) - 1] if node in self._own_side else None
+        least = ours.share() if ours and by_share and sides else Share(False, 0)
+        rivals = [side for side in sides if side is not ours and side.share() >= least and side.borrows(side.quota)]
+        if ours:
+            rivals.append(ours)
+        for side in sorted(rivals, key=self._poverty) if len(rivals) > 1 else rivals:
+            if pool := self._richest_pool(side, by_share):
+                return pool
+        return None
 
-        tournament = Tournament(pools, poverty)
-        while queue := tournament.winner():
-            yield pools[queue]
-            (tournament.replay if pools[queue] else tournament.withdraw)(queue)
+    def _poverty(self, node: Node) -> tuple[Share, bool, tuple[object, ...], str]:
+        weightless, value = node.share()
+        pool = self._pool(node) if isinstance(node, Queue) else None
+        return Share(not weightless, -value), bool(pool), self._need.preference(pool[0]) if pool else (), node.name
+
+    def _pool(self, queue: Queue) -> deque[Victim]:
+        if queue not in self._pools:
+            need, own = self._need, queue is self._need.queue
+            cause = Preemption.IN_QUEUE if own else Preemption.FAIR_SHARING
+            candidates = need.candidates(queue, cause) if own or queue.borrows(need.short) else []
+            self._pools[queue] = deque(sorted(candidates, key=need.preference))
+        return self._pools[queue]

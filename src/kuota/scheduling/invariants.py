@@ -22,7 +22,11 @@ def check_invariants(scheduler: Scheduler) -> None:
                 assert entry.held or entry in queue.tree.claims
         if not (entry.planned or entry.held or entry.obstacle):
             lined_up = catalog.queue_behind(local)
-            assert lined_up and lined_up.line.batch_of(entry) and lined_up in lined_up.tree.waiting
+            assert lined_up and lined_up.line.batch_of(entry) and lined_up in lined_up.tree.rota.waiting
+
+    for queue in catalog.queues.values():
+        for slot in (slot for slot in queue.used[PLANNED] if not queue.owns(slot)):
+            assert all(node in node.parent.debtors[slot] for node in queue.lineage() if node.parent)
 
     def usage_of(node: Node, book: int) -> Counter[Slot]:
         usage = charged.get((node.name, book), Counter()) if isinstance(node, Queue) else Counter()

@@ -3,26 +3,32 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
 from kuota.scheduling.entries import Entry
 from kuota.scheduling.reasons import Reason
+from kuota.scheduling.shapes import common_least
 
+Demand = tuple[tuple[str, int], ...]
 _ORDER = attrgetter("order")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Batch:
     """Entries of one priority and the same shapes. If the first cannot start, none can."""
 
     lane: str
     entries: list[Entry] = field(default_factory=list)
     reason: Reason | None = None
-    least: dict[str, int] | None = None  # its smallest demand, once that has been asked for
 
     @property
     def order(self) -> tuple[int, float, int]:
         return self.entries[0].order
+
+    @cached_property
+    def least(self) -> dict[str, int]:
+        return self.entries[0].shapes.least()
 
 
 @dataclass(slots=True)
@@ -31,6 +37,7 @@ class _Lane:
 
     batches: list[Batch] = field(default_factory=list)
     awake: list[Batch] = field(default_factory=list)
+    floors: dict[int | None, Demand] = field(default_factory=dict)  # by priority, and for all; until batches change
 
 
 class Line:
@@ -51,10 +58,18 @@ class Line:
     def batches(self) -> Iterable[Batch]:
         return self._batches.values()
 
-    def peers(self, batch: Batch) -> list[Batch]:
-        """The batches of its lane and priority that are not parked."""
-        awake, rank = self._lanes[batch.lane].awake, batch.order[0]
-        return awake[bisect_left(awake, (rank,), key=_ORDER) : bisect_left(awake, (rank + 1,), key=_ORDER)]
+    def followers(self, head: Batch, same_priority: bool) -> list[Batch]:
+        """The head of a lane, and the batches after it that are not parked."""
+        awake = self._lanes[head.lane].awake
+        return _with_priority_of(head, awake) if same_priority else awake.copy()
+
+    def floor(self, head: Batch, same_priority: bool) -> Demand:
+        """What each of those needs at the least."""
+        lane, key = self._lanes[head.lane], head.order[0] if same_priority else None
+        if key not in lane.floors:
+            batches = _with_priority_of(head, lane.batches) if same_priority else lane.batches
+            lane.floors[key] = tuple(common_least(batch.least for batch in batches).items())
+        return lane.floors[key]
 
     def add(self, entry: Entry, lane_name: str) -> Batch:
         lane = self._lanes.setdefault(lane_name, _Lane())
@@ -66,6 +81,8 @@ class Line:
         if batch.entries:
             _discard(lane.batches, batch)
             _discard(lane.awake, batch)
+        else:
+            lane.floors.clear()
         batch.entries.insert(0, entry)
         insort(lane.batches, batch, key=_ORDER)
         insort(lane.awake, batch, key=_ORDER)
@@ -84,6 +101,7 @@ class Line:
                 insort(batches, batch, key=_ORDER)
         else:
             del self._batches[_likeness(entry, batch.lane)]
+            lane.floors.clear()
             if not lane.batches:
                 del self._lanes[batch.lane]
 
@@ -98,10 +116,8 @@ class Line:
         """Pass over this batch until the next `wake`."""
         _discard(self._lanes[batch.lane].awake, batch)
 
-    def park_peers(self, peers: list[Batch]) -> None:
-        awake = self._lanes[peers[0].lane].awake
-        first = bisect_left(awake, peers[0].order, key=_ORDER)
-        del awake[first : first + len(peers)]
+    def park_followers(self, followers: list[Batch]) -> None:
+        del self._lanes[followers[0].lane].awake[: len(followers)]
 
     def wake(self) -> None:
         for lane in self._lanes.values():
@@ -112,6 +128,11 @@ def _likeness(entry: Entry, lane: str) -> Hashable:
     # Whether a smaller size is worth taking depends on the run time.
     run_time = entry.ticket.run_time if len(entry.ticket.shapes.listed) > 1 else None
     return (lane, entry.ticket.priority, entry.shapes, run_time, run_time and entry.ticket.grow_after)
+
+
+def _with_priority_of(batch: Batch, batches: list[Batch]) -> list[Batch]:
+    rank = batch.order[0]
+    return batches[bisect_left(batches, (rank,), key=_ORDER) : bisect_left(batches, (rank + 1,), key=_ORDER)]
 
 
 def _discard(batches: list[Batch], batch: Batch) -> bool:

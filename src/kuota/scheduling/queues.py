@@ -9,8 +9,9 @@ from kuota.scheduling.entries import Entry
 from kuota.scheduling.flavors import Flavor
 from kuota.scheduling.line import Batch, Line
 from kuota.scheduling.past_usage import PastUsage
-from kuota.scheduling.quota import Node
+from kuota.scheduling.quota import Node, Usage
 from kuota.scheduling.reasons import Behind, MayNotPass, Reason
+from kuota.scheduling.rota import Rota
 
 
 class Inactive(NamedTuple):
@@ -47,6 +48,7 @@ class Queue(Node):
         self.inactive: Inactive | None = None  # that, or what is wrong with the objects that it names
         self.group_of: dict[str, int] = {}  # by resource
         self.flavors: list[list[Flavor]] = []  # by resource group
+        self.flavor_names: list[str] = []
         self.takes_turns = False  # whether its LocalQueues are served by past usage
         self.locals: dict[str, Local] = {}
         self.line = Line()
@@ -59,6 +61,14 @@ class Queue(Node):
     def strict(self) -> bool:
         """Whether a blocked head holds up the line. Backfill makes its own exceptions."""
         return self.spec.queueing_strategy == "StrictFIFO" or self.timing.backfill
+
+    @property
+    def reclaims(self) -> bool:
+        return self.spec.preemption.reclaim_within_cohort != "Never"
+
+    @property
+    def preempts(self) -> bool:
+        return self.reclaims or self.spec.preemption.within_cluster_queue != "Never"
 
     @property
     def behind(self) -> Reason:
@@ -78,17 +88,13 @@ class Tree:
 
     root: Node
     queues: list[Queue]
-    waiting: dict[Queue, None] = field(default_factory=dict)  # those with a line
-    awake: dict[Queue, None] = field(default_factory=dict)  # those whose line may have a head to try
-    next_up: dict[Queue, None] = field(default_factory=dict)  # those to wake when these are done
-    expectant: dict[Queue, None] = field(default_factory=dict)  # those waiting for the next release
+    rota: Rota = field(default_factory=Rota)
     growing: dict[Queue, None] = field(default_factory=dict)  # those with growers
     may_grow: bool = False  # whether those are worth another look
     claims: dict[Entry, Queue] = field(default_factory=dict)  # preemptors whose victims are stopping
-    released: bool = False  # whether quota came free since the last cycle
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.
-    # A pair never meets twice, so evictions always come to an end.
-    duels: set[frozenset[str]] = field(default_factory=set)
+    # A pair never meets twice, so evictions always come to an end. With each is what the victim had.
+    duels: dict[frozenset[str], Usage] = field(default_factory=dict)
     now: float = 0  # as of the last cycle
     revisit_at: float = math.inf  # when time alone may change what that cycle decided
 

@@ -43,6 +43,7 @@ class Node:
         self.ceiling: Usage = {}  # the most that it could get in an idle tree
         self.lendable: dict[str, int] = {}  # that, summed over flavors
         self.height = 0
+        self.debtors: dict[Slot, dict[Node, None]] = {}  # its children that are, or have below them, a borrowing queue
         self.known_share: Share | None = None  # until its usage changes
 
     def set_quota(self, groups: list[ResourceGroup], sharing: FairSharing | None) -> None:
@@ -83,6 +84,20 @@ class Node:
                 if kept := node.kept.get(slot):
                     change = max(before + change - kept, 0) - max(before - kept, 0)
                 node = node.parent
+
+    def note_debts(self, slots: Iterable[Slot]) -> None:
+        """Call on a queue when its planned usage has changed for good, and not just on trial."""
+        for slot in slots:
+            node, owes = self, not self.owns(slot)
+            while node.parent and owes != (node in (debtors := node.parent.debtors.setdefault(slot, {}))):
+                if owes:
+                    debtors[node] = None
+                else:
+                    del debtors[node]
+                node, owes = node.parent, bool(debtors)
+
+    def debtors_in(self, slots: Iterable[Slot]) -> dict["Node", None]:
+        return {child: None for slot in slots for child in self.debtors.get(slot, ())}
 
     def free(self, slot: Slot, book: int) -> int:
         """What it can take without preempting. Negative when the tree is in debt."""
@@ -146,7 +161,9 @@ def recompute(nodes: list[Node], leaves: Iterable[Node]) -> None:
                     total[slot] = total.get(slot, 0) + max(0, amount - child.kept.get(slot, 0))
         node.kept = {slot: max(0, node.quota[slot] - limit) for slot, limit in node.lending_limit.items()}
     for node in nodes:
-        node.ceiling, node.lendable, node.known_share = {}, {}, None
+        node.ceiling, node.lendable, node.debtors, node.known_share = {}, {}, {}, None
+        if node in queues:
+            node.note_debts(node.used[PLANNED])
         for slot in node.quota if node in queues else nodes[0].quota:
             most = node.kept.get(slot, 0) + node.parent.ceiling[slot] if node.parent else node.quota[slot]
             if slot in node.borrowing_limit:

@@ -63,7 +63,7 @@ def _borrowers(need: Need) -> tuple[list[_Candidate], list[_Candidate]]:
     owed: list[_Candidate] = []
     outranked: list[_Candidate] = []
     preemption = need.queue.spec.preemption
-    if preemption.reclaim_within_cohort == "Never":
+    if not need.queue.reclaims:
         return owed, outranked
     rule = preemption.borrow_within_cohort
     highest = need.entry.ticket.priority - 1
@@ -74,7 +74,7 @@ def _borrowers(need: Need) -> tuple[list[_Candidate], list[_Candidate]]:
     for side in need.queue.lineage():
         owner = owner or all(side.owns(slot, amount) for slot, amount in wanted.items())
         wanted = {slot: side.overflow(slot, amount) for slot, amount in wanted.items()}
-        for sibling in side.parent.children if side.parent else ():
+        for sibling in side.parent.debtors_in(need.short) if side.parent else ():
             for queue, branch in _borrowing_queues(sibling, need, ()) if sibling is not side else ():
                 for victim in need.candidates(queue, Preemption.RECLAIM):
                     if owner:
@@ -91,5 +91,5 @@ def _borrowing_queues(node: Node, need: Need, above: tuple[Node, ...]) -> Iterat
         branch = (node, *above)
         if isinstance(node, Queue):
             yield node, branch
-        for child in node.children:
+        for child in node.debtors_in(need.short):
             yield from _borrowing_queues(child, need, branch)

@@ -10,11 +10,13 @@ from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.cycle import Cycle
 from kuota.scheduling.entries import Admit, Decision, Entry, Grant, Ticket
 from kuota.scheduling.growth import better_shapes
-from kuota.scheduling.queues import Local, Queue
+from kuota.scheduling.queues import Local, Queue, Tree
 from kuota.scheduling.quota import PLANNED
 from kuota.scheduling.reasons import VACATING, Reason
+from kuota.scheduling.rota import RIVALS_EVERY_SECONDS
 
-_QUEUE = "queue/"
+# An alarm for a tree names one of its queues.
+_REVISIT, _RIVALS = "revisit/", "rivals/"
 
 
 class Scheduler:
@@ -49,15 +51,18 @@ class Scheduler:
             self._alarm_set.discard((at, uid))
             if uid in self.entries:
                 self._ring(self.entries[uid], now)
-            elif uid.startswith(_QUEUE) and (queue := self.catalog.queues.get(uid.removeprefix(_QUEUE))):
-                books.wake(queue.tree)
+            elif queue := self.catalog.queues.get(uid.partition("/")[2]):
+                self._ring_for(queue.tree, rivals_only=uid.startswith(_RIVALS))
         if books.due:
             tree = next(iter(books.due))
             del books.due[tree]
             self._cycle.run(tree, now)
             if tree.revisit_at < math.inf:
-                self._set_alarm(tree.revisit_at, _QUEUE + tree.queues[0].name)
+                self._set_alarm(tree.revisit_at, _REVISIT + tree.queues[0].name)
                 tree.revisit_at = math.inf
+            if self.config.fair_sharing and tree.rota.rivals_left:
+                tick = math.floor(now / RIVALS_EVERY_SECONDS + 1.5)  # Cycles that are close in time share an alarm.
+                self._set_alarm(tick * RIVALS_EVERY_SECONDS, _RIVALS + tree.queues[0].name)
         decisions, books.decisions = books.decisions, []
         for decision in decisions:
             if isinstance(decision, Admit) and decision.ticket.uid in self.entries:
@@ -168,8 +173,9 @@ class Scheduler:
         books.due = {tree: None for tree in books.due if rebuilt.isdisjoint(tree.queues)}
         again = [entry for local in locals_ for entry in local.waiting]
         for tree in trees:
-            tree.waiting = {queue: None for queue in tree.queues if queue.line}
-            tree.awake = dict(tree.waiting)
+            for queue in (queue for queue in tree.queues if queue.line):
+                tree.rota.join(queue)
+                tree.rota.awake[queue] = None
             tree.growing = dict.fromkeys(tree.queues)
             books.wake(tree)
             for queue in tree.queues:
@@ -201,6 +207,13 @@ class Scheduler:
         if (alarm := (at, name)) not in self._alarm_set:
             self._alarm_set.add(alarm)
             heappush(self._alarms, alarm)
+
+    def _ring_for(self, tree: Tree, rivals_only: bool) -> None:
+        if rivals_only:
+            tree.rota.offer(tree.rota.take_rivals())
+            self.books.due[tree] = None
+        else:
+            self.books.wake(tree)
 
     def _ring(self, entry: Entry, now: float) -> None:
         """An alarm is never cancelled, so it may find that its reason has gone."""
@@ -235,4 +248,5 @@ class Scheduler:
         """Something came from outside, so old duels may be fought again."""
         local = self.catalog.locals.get(ticket.local_queue)
         if local and (queue := self.catalog.queue_behind(local)):
-            queue.tree.duels.clear()
+            while queue.tree.duels:
+                queue.tree.rota.note_taken(queue.tree.duels.popitem()[1])

@@ -27,12 +27,9 @@ class Tournament:
         results = filter(None, map(self._result, self._below.get(under, ())))
         return min(results, key=lambda result: result[0], default=(None, None))[1]
 
-    def replay(self, queue: Queue) -> None:
+    def withdraw(self, queue: Queue) -> None:
         for node in queue.lineage():
             self._results.pop(node, None)
-
-    def withdraw(self, queue: Queue) -> None:
-        self.replay(queue)
         del self._below[queue.parent][queue]
 
     def _result(self, node: Node) -> tuple[Any, Queue] | None:
