@@ -17,6 +17,7 @@ class Books:
         self.due: dict[Tree, None] = {}  # trees that need a cycle
         self.decisions: list[Decision] = []
         self.changed: set[Queue | Local] = set()  # whose counts or usage changed
+        self.unexplained: dict[Batch, Queue] = {}  # parked without a turn, and still to be told why
         self.lined_up_in: dict[Entry, Queue] = {}
 
     def local_of(self, entry: Entry) -> Local:
@@ -42,10 +43,9 @@ class Books:
         self.lined_up_in[entry] = queue
         batch = queue.line.add(entry, local.key if queue.takes_turns else "")
         queue.tree.rota.join(queue)
-        self._stir(queue)
+        self._stir(queue, new_head=(first := _is_head(entry, queue)))
         if queue.strict:
-            head = queue.head()
-            self.tell(entry, None if head and head.entries[0] is entry else queue.behind)
+            self.tell(entry, None if first else queue.behind)
         elif batch.entries[0] is not entry:
             self.tell(entry, batch.reason)
 
@@ -114,15 +114,19 @@ class Books:
 
     def refuse(self, queue: Queue, batch: Batch, reason: Reason) -> bool:
         """Record why the head cannot start. Returns whether that lets another have a turn."""
-        news = batch.reason is None or batch.reason.code != reason.code
-        batch.reason = reason
         # Backfill reserves nothing for a Workload that can never fit.
         passable = not queue.strict or (queue.timing.backfill and reason.code in _HOPELESS)
-        for entry in batch.entries if news and passable else batch.entries[:1]:
-            self.tell(entry, reason)
+        self.explain(batch, reason, to_all=passable)
         if passable:
             queue.line.park(batch)
         return passable
+
+    def explain(self, batch: Batch, reason: Reason, to_all: bool = True) -> None:
+        self.unexplained.pop(batch, None)
+        news = batch.reason is None or batch.reason.code != reason.code
+        batch.reason = reason
+        for entry in batch.entries if news and to_all else batch.entries[:1]:
+            self.tell(entry, reason)
 
     def tell(self, entry: Entry, reason: Reason | None) -> None:
         told = entry.told
@@ -132,14 +136,18 @@ class Books:
 
     def _leave_line(self, entry: Entry) -> None:
         if queue := self.lined_up_in.pop(entry, None):
+            self._stir(queue, new_head=_is_head(entry, queue))
             queue.line.remove(entry)
-            self._stir(queue)
             if not queue.line:
                 queue.tree.rota.leave(queue)
                 queue.tree.may_grow = True
 
-    def _stir(self, queue: Queue) -> None:
-        queue.tree.rota.awake[queue] = None
+    def _stir(self, queue: Queue, new_head: bool) -> None:
+        rota = queue.tree.rota
+        if new_head or queue.timing.backfill or not queue.strict:
+            rota.awake[queue] = None
+        if new_head and queue.strict:
+            rota.rouse_neighbours(queue)
         self.due[queue.tree] = None
 
     def _count_waiting(self, entry: Entry, local: Local, waiting: bool) -> None:
@@ -152,6 +160,11 @@ class Books:
         self.changed.add(local)
         if queue := self.catalog.queue_behind(local):
             self.changed.add(queue)
+
+
+def _is_head(entry: Entry, queue: Queue) -> bool:
+    head = queue.head()
+    return head is not None and head.entries[0] is entry
 
 
 def _shrinks(old: Grant, new: Grant | None) -> bool:

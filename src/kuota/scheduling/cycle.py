@@ -5,7 +5,6 @@ from functools import partial
 from itertools import count
 
 from kuota.api.config import Configuration
-from kuota.api.selectors import Toleration
 from kuota.scheduling import fair_share, reclaim
 from kuota.scheduling.backfill import Backfill, overrunners
 from kuota.scheduling.books import Books
@@ -16,16 +15,15 @@ from kuota.scheduling.outlook import first_opening
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
-from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, NoRoom, Yielding
+from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, NoRoom, Preemption, Yielding
 from kuota.scheduling.rota import Rota
 from kuota.scheduling.run_times import Basis, gpus_of
-from kuota.scheduling.shapes import NodeRules, Pods
 from kuota.scheduling.turns import Head, owners_first, poorest_first
 from kuota.scheduling.victims import Need, Search, Victim, restore
 
 _MANY_BATCHES = 6
+_EXPLAINED_AT_ONCE = 50
 _VIABLE = (Fit.PREEMPTING, Fit.RECLAIMING, Fit.NOW)
-_ANY_NODE = NodeRules(tolerations=(Toleration(operator="Exists"),))
 
 
 class Cycle:
@@ -48,18 +46,24 @@ class Cycle:
         if (concerned := rota.take_concerned()) is not None:
             self._start_preemptors(tree)
             rota.offer([*concerned, *(rota.take_rivals() if self._fair else ())])
-        heads, parked, blocked = self._plan_heads(rota)
+        heads, parked = self._plan_heads(rota)
         if self._take_turns(heads, last=not (parked or rota.next_up)) or parked:
             self._books.due[tree] = None
         elif rota.next_up:
             rota.call_next_up()
             self._books.due[tree] = None
         else:
-            for queue in blocked:
-                rota.stall(queue)
+            rota.stall()
             if tree.may_grow:
                 tree.may_grow = False
                 self._grow(tree)
+
+    def explain_some(self) -> None:
+        """Work out why a few of the batches that were parked without a turn wait. Call it while no tree is due."""
+        unexplained = self._books.unexplained
+        for batch, queue in [unexplained.popitem() for _ in range(min(len(unexplained), _EXPLAINED_AT_ONCE))]:
+            if batch.entries:
+                self._books.explain(batch, self.planner(batch.entries[0], queue, preempting=False).plan().reason)
 
     def note_readiness(self, entry: Entry, ready: bool) -> None:
         if self._one_at_a_time and not ready:
@@ -101,9 +105,9 @@ class Cycle:
                 entry.growing = True
                 self._books.decisions.append(Grow(entry.ticket, grant))
 
-    def _plan_heads(self, rota: Rota) -> tuple[list[Head], bool, list[Queue]]:
-        """The heads whose turn can affect others; whether any was parked; and the queues that theirs holds up."""
-        heads, parked, blocked = [], False, []
+    def _plan_heads(self, rota: Rota) -> tuple[list[Head], bool]:
+        """The heads whose turn can affect others, and whether any of the rest was parked."""
+        heads, parked = [], False
         queues = list(rota.awake)
         for queue in queues:
             if (batch := queue.head()) is None:
@@ -115,8 +119,6 @@ class Cycle:
             plan = self._plan(batch.entries[0], queue)
             if plan.fit in _VIABLE or queue.timing.backfill:
                 queues += rota.rouse_neighbours(queue)
-            if plan.fit not in _VIABLE and queue.strict:
-                blocked.append(queue)
             if plan.fit is Fit.NEVER or (plan.fit is Fit.BLOCKED and not _must_guard(queue)):
                 passable = self._books.refuse(queue, batch, plan.reason)
                 parked |= passable
@@ -124,22 +126,23 @@ class Cycle:
                     continue
                 plan = plan._replace(fit=Fit.BLOCKED)
             heads.append(Head(queue, batch, batch.entries[0], plan))
-        return heads, parked, blocked
+        return heads, parked
 
     def _park_hopeless(self, queue: Queue, head: Batch) -> bool:
-        """Spares a long line its turns, when a request that is below them all could not start either."""
-        if queue.strict:
+        """Spares a long line its turns: what its head could not have, nobody behind it can."""
+        if queue.strict or len(queue.line.awake(head.lane)) < _MANY_BATCHES:
             return False
-        for same_priority in (False, True):
-            if len(followers := queue.line.followers(head, same_priority)) < _MANY_BATCHES:
-                return False
-            stand_in = Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival)
-            least = Pods("", 1, queue.line.floor(head, same_priority), _ANY_NODE)
-            if self.planner(stand_in, queue).plan_shape((least,)).fit <= Fit.BLOCKED:
-                queue.line.park_followers(followers)
-                for batch in (batch for batch in followers if not isinstance(batch.reason, NoRoom)):
-                    self._books.refuse(queue, batch, self.planner(batch.entries[0], queue, False).plan().reason)
-                return True
+        # A stand-in, since the head's own past duels bind nobody else.
+        planner = self.planner(Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival), queue)
+        floor = queue.line.floor(head.lane)
+        for resource, amount in reversed(head.least.items()):  # By name, GPUs come after CPUs and memory.
+            if planner.could_have(resource, amount):
+                continue
+            if (least := floor.get(resource, 0)) < amount and not planner.could_have(resource, least):
+                amount = least
+            parked = queue.line.park_needing(head.lane, resource, amount)
+            self._books.unexplained |= {batch: queue for batch in parked if not isinstance(batch.reason, NoRoom)}
+            return True
         return False
 
     def _plan(self, entry: Entry, queue: Queue) -> Plan:
@@ -235,6 +238,7 @@ class Cycle:
         for victim, _, cause in plan.victims:
             assert victim.planned
             queue.tree.duels[frozenset((entry.ticket.uid, victim.ticket.uid))] = victim.planned.usage
+            victim.fair_share_losses += cause is Preemption.FAIR_SHARING
             books.plan(victim, None)
             if victim.held:
                 books.decisions.append(Preempt(victim.ticket, cause, entry.ticket, queue.name))

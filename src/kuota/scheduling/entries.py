@@ -78,6 +78,7 @@ class Entry:
     obstacle: Obstacle | None = None
     holding_out: bool = False  # for its first shape
     growing: bool = False  # `planned` is the larger grant that it is being restarted for
+    fair_share_losses: int = 0  # how often fair sharing has evicted it
     told: Reason | None = None  # the last reason that a Wait carried
 
     @property

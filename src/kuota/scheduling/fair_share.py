@@ -9,6 +9,11 @@ from kuota.scheduling.quota import PLANNED, Node, Share
 from kuota.scheduling.reasons import Preemption
 from kuota.scheduling.victims import Need, Victim, restore, spare
 
+# Where shares are nearly even, each eviction tips them again. In a large tree the same jobs would be evicted over and
+# over, so one that keeps losing gets to run for a while each time that it starts.
+_LOSSES_BEFORE_RESPITE = 2
+_RESPITE_SECONDS = 600
+
 
 def find_victims(strategies: Sequence[Strategy], need: Need) -> list[Victim]:
     """The fewest victims that make room, or none if no set of them does so fairly."""
@@ -27,6 +32,7 @@ class _Search:
         self._need = need
         self._strategies = strategies
         self._own_side = list(need.queue.lineage())
+        self._within_nominal = all(need.queue.owns(slot, need.usage[slot]) for slot in need.short)
         self._lifted: list[Victim] = []
         self._pools: dict[Queue, deque[Victim]] = {}  # each in order of preference, and filled when it is first needed
 
@@ -35,31 +41,30 @@ class _Search:
         return bool(self._pool(queue) or (queue.reclaims and self._own_side[-1].debtors_in(self._need.short)))
 
     def run(self) -> list[Victim]:
-        if not (self._first_pass() or self._second_pass()):
+        passed_over: list[Victim] = []
+        if not (self._first_pass(passed_over) or self._second_pass(passed_over)):
             restore(self._lifted)
             return []
         victims = spare(self._lifted, self._fits)
         return victims if self._restore_checking_shares(victims) else []
 
-    def _first_pass(self) -> bool:
-        within_nominal = not self._need.queue.borrows(self._need.short)
-        passed_over: list[Victim] = []
-        while pool := self._richest_pool(self._own_side[-1], by_share=not within_nominal):
+    def _first_pass(self, passed_over: list[Victim]) -> bool:
+        while pool := self._richest_pool(self._own_side[-1], by_share=not self._within_nominal):
             while pool:
                 victim = pool.popleft()
-                if victim.cause is Preemption.FAIR_SHARING and within_nominal:
-                    victim = victim._replace(cause=Preemption.RECLAIM)
                 if victim.cause is not Preemption.FAIR_SHARING or self._allows(self._strategies[0], victim):
                     if self._take(victim):
                         return True
                     break
                 passed_over.append(victim)
-        for victim in reversed(passed_over):
-            self._pools[victim.queue].appendleft(victim)
         return False
 
-    def _second_pass(self) -> bool:
+    def _second_pass(self, passed_over: list[Victim]) -> bool:
         """The second strategy takes at most one more from each queue."""
+        if not passed_over:
+            return False
+        for victim in reversed(passed_over):
+            self._pools[victim.queue].appendleft(victim)
         while len(self._strategies) > 1 and (pool := self._richest_pool(self._own_side[-1], by_share=True)):
             victim = pool[0]
             pool.clear()
@@ -118,7 +123,7 @@ class _Search:
         sides = node.debtors_in(self._need.short) if self._need.queue.reclaims else {}
         ours = self._own_side[self._own_side.index(node) - 1] if node in self._own_side else None
         least = ours.share() if ours and by_share and sides else Share(False, 0)
-        rivals = [side for side in sides if side is not ours and side.share() >= least and side.borrows(side.quota)]
+        rivals = [side for side in sides if side is not ours and side.share() >= least and any(side.borrowed.values())]
         if ours:
             rivals.append(ours)
         for side in sorted(rivals, key=self._poverty) if len(rivals) > 1 else rivals:
@@ -131,10 +136,22 @@ class _Search:
         pool = self._pool(node) if isinstance(node, Queue) else None
         return Share(not weightless, -value), bool(pool), self._need.preference(pool[0]) if pool else (), node.name
 
+    def _is_fair_game(self, victim: Victim) -> bool:
+        entry = victim.entry
+        if victim.cause is not Preemption.FAIR_SHARING or entry.fair_share_losses < _LOSSES_BEFORE_RESPITE:
+            return True
+        # Respites end together, since the whole tree is tried again when one does.
+        ends = (entry.since[0] // _RESPITE_SECONDS + 2) * _RESPITE_SECONDS
+        if protected := self._need.queue.tree.now < ends:
+            self._need.protections.append(ends)
+        return not protected
+
     def _pool(self, queue: Queue) -> deque[Victim]:
         if queue not in self._pools:
             need, own = self._need, queue is self._need.queue
-            cause = Preemption.IN_QUEUE if own else Preemption.FAIR_SHARING
+            cause = (
+                Preemption.IN_QUEUE if own else Preemption.RECLAIM if self._within_nominal else Preemption.FAIR_SHARING
+            )
             candidates = need.candidates(queue, cause) if own or queue.borrows(need.short) else []
-            self._pools[queue] = deque(sorted(candidates, key=need.preference))
+            self._pools[queue] = deque(sorted(filter(self._is_fair_game, candidates), key=need.preference))
         return self._pools[queue]

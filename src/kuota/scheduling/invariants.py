@@ -33,6 +33,8 @@ def check_invariants(scheduler: Scheduler) -> None:
         for child in node.children:
             usage += usage_of(child, book) - Counter(child.kept)
         assert +usage == +Counter(node.used[book]) and min(node.used[book].values(), default=0) >= 0, node.name
+        over = (+Counter({slot[1]: usage[slot] - quota}) for slot, quota in node.quota.items())
+        assert book == HELD or sum(over, Counter()) == +Counter(node.borrowed), node.name
         return usage
 
     for node in (*catalog.queues.values(), *catalog.cohorts.values()):

@@ -10,7 +10,6 @@ from kuota.scheduling.entries import Entry
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.shapes import common_least
 
-Demand = tuple[tuple[str, int], ...]
 _ORDER = attrgetter("order")
 
 
@@ -37,7 +36,7 @@ class _Lane:
 
     batches: list[Batch] = field(default_factory=list)
     awake: list[Batch] = field(default_factory=list)
-    floors: dict[int | None, Demand] = field(default_factory=dict)  # by priority, and for all; until batches change
+    floor: dict[str, int] | None = None  # once it has been asked for, until a batch comes or goes
 
 
 class Line:
@@ -58,18 +57,16 @@ class Line:
     def batches(self) -> Iterable[Batch]:
         return self._batches.values()
 
-    def followers(self, head: Batch, same_priority: bool) -> list[Batch]:
-        """The head of a lane, and the batches after it that are not parked."""
-        awake = self._lanes[head.lane].awake
-        return _with_priority_of(head, awake) if same_priority else awake.copy()
+    def awake(self, lane: str) -> list[Batch]:
+        """The batches that are not parked, in order."""
+        return self._lanes[lane].awake
 
-    def floor(self, head: Batch, same_priority: bool) -> Demand:
-        """What each of those needs at the least."""
-        lane, key = self._lanes[head.lane], head.order[0] if same_priority else None
-        if key not in lane.floors:
-            batches = _with_priority_of(head, lane.batches) if same_priority else lane.batches
-            lane.floors[key] = tuple(common_least(batch.least for batch in batches).items())
-        return lane.floors[key]
+    def floor(self, lane_name: str) -> dict[str, int]:
+        """What every batch of a lane needs at the least."""
+        lane = self._lanes[lane_name]
+        if lane.floor is None:
+            lane.floor = common_least(batch.least for batch in lane.batches)
+        return lane.floor
 
     def add(self, entry: Entry, lane_name: str) -> Batch:
         lane = self._lanes.setdefault(lane_name, _Lane())
@@ -82,7 +79,7 @@ class Line:
             _discard(lane.batches, batch)
             _discard(lane.awake, batch)
         else:
-            lane.floors.clear()
+            lane.floor = None
         batch.entries.insert(0, entry)
         insort(lane.batches, batch, key=_ORDER)
         insort(lane.awake, batch, key=_ORDER)
@@ -101,7 +98,7 @@ class Line:
                 insort(batches, batch, key=_ORDER)
         else:
             del self._batches[_likeness(entry, batch.lane)]
-            lane.floors.clear()
+            lane.floor = None
             if not lane.batches:
                 del self._lanes[batch.lane]
 
@@ -116,8 +113,12 @@ class Line:
         """Pass over this batch until the next `wake`."""
         _discard(self._lanes[batch.lane].awake, batch)
 
-    def park_followers(self, followers: list[Batch]) -> None:
-        del self._lanes[followers[0].lane].awake[: len(followers)]
+    def park_needing(self, lane_name: str, resource: str, amount: int) -> list[Batch]:
+        """Park the batches that need at least this much, and return them."""
+        lane = self._lanes[lane_name]
+        parked = [batch for batch in lane.awake if batch.least.get(resource, 0) >= amount]
+        lane.awake = [batch for batch in lane.awake if batch.least.get(resource, 0) < amount]
+        return parked
 
     def wake(self) -> None:
         for lane in self._lanes.values():
@@ -128,11 +129,6 @@ def _likeness(entry: Entry, lane: str) -> Hashable:
     # Whether a smaller size is worth taking depends on the run time.
     run_time = entry.ticket.run_time if len(entry.ticket.shapes.listed) > 1 else None
     return (lane, entry.ticket.priority, entry.shapes, run_time, run_time and entry.ticket.grow_after)
-
-
-def _with_priority_of(batch: Batch, batches: list[Batch]) -> list[Batch]:
-    rank = batch.order[0]
-    return batches[bisect_left(batches, (rank,), key=_ORDER) : bisect_left(batches, (rank + 1,), key=_ORDER)]
 
 
 def _discard(batches: list[Batch], batch: Batch) -> bool:

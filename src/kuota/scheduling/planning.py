@@ -1,5 +1,6 @@
 """Finds a shape and flavors for one waiting Workload, and the victims if it needs any."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from enum import IntEnum
@@ -106,6 +107,16 @@ class Planner:
             if isinstance(reason, NoRoom):
                 reason.protected_until = min(self._protections)
         return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
+
+    def could_have(self, resource: str, amount: int) -> bool:
+        """Whether any flavor could give this much, whatever else is asked for."""
+        queue = self._queue
+        if resource not in queue.group_of:
+            return self._lenient or not amount
+        slots = ((flavor.name, resource) for flavor in queue.flavors[queue.group_of[resource]])
+        could = any(self._assess(slot, amount, []).fit > Fit.BLOCKED for slot in slots)
+        queue.tree.revisit(min(self._protections, default=math.inf))
+        return could
 
     def likely_grant(self, shape: Shape) -> Grant:
         """Where pods of this shape are probably running, whether or not there is quota for them."""

@@ -5,6 +5,7 @@ stopping. PLANNED is what will be taken once they have gone and their preemptors
 Victims are chosen in PLANNED, so that none is promised twice; an admission must fit in both.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -43,8 +44,9 @@ class Node:
         self.ceiling: Usage = {}  # the most that it could get in an idle tree
         self.lendable: dict[str, int] = {}  # that, summed over flavors
         self.height = 0
+        self.borrowed: dict[str, int] = {}  # by resource: how far PLANNED is over its quota, summed over flavors
         self.debtors: dict[Slot, dict[Node, None]] = {}  # its children that are, or have below them, a borrowing queue
-        self.known_share: Share | None = None  # until its usage changes
+        self.known_share: Share | None = None  # until that changes
 
     def set_quota(self, groups: list[ResourceGroup], sharing: FairSharing | None) -> None:
         self.weight = float(quantity.parse(sharing.weight)) if sharing else 1.0
@@ -78,11 +80,14 @@ class Node:
             change = sign * amount
             node: Node | None = self
             while node and change:
-                used, node.known_share = node.used[book], None
+                used = node.used[book]
                 before = used.get(slot, 0)
-                used[slot] = before + change
+                used[slot] = after = before + change
+                if book == PLANNED and (after > (quota := node.quota.get(slot, math.inf)) or before > quota):
+                    node.borrowed[slot[1]] += int(max(after, quota) - max(before, quota))
+                    node.known_share = None
                 if kept := node.kept.get(slot):
-                    change = max(before + change - kept, 0) - max(before - kept, 0)
+                    change = max(after - kept, 0) - max(before - kept, 0)
                 node = node.parent
 
     def note_debts(self, slots: Iterable[Slot]) -> None:
@@ -138,12 +143,10 @@ class Node:
         return self.known_share
 
     def _work_out_share(self) -> Share:
-        borrowed: dict[str, int] = {}
-        for slot, used in self.used[PLANNED].items():
-            if (excess := used - self.quota.get(slot, used)) > 0:
-                borrowed[slot[1]] = borrowed.get(slot[1], 0) + excess
-        lendable = self.parent.lendable if self.parent else {}
-        part = max((1000 * n / lendable[name] for name, n in borrowed.items() if lendable.get(name)), default=0.0)
+        lendable, part = self.parent.lendable if self.parent else {}, 0.0
+        for name, amount in self.borrowed.items():
+            if amount and lendable.get(name):
+                part = max(part, 1000 * amount / lendable[name])
         return Share(False, part / self.weight) if self.weight else Share(part > 0, part)
 
 
@@ -159,6 +162,9 @@ def recompute(nodes: list[Node], leaves: Iterable[Node]) -> None:
             for total, own in zip((node.quota, *node.used), (child.quota, *child.used), strict=True):
                 for slot, amount in own.items():
                     total[slot] = total.get(slot, 0) + max(0, amount - child.kept.get(slot, 0))
+        node.borrowed = {resource: 0 for _, resource in node.quota}
+        for slot, quota in node.quota.items():
+            node.borrowed[slot[1]] += max(0, node.used[PLANNED].get(slot, 0) - quota)
         node.kept = {slot: max(0, node.quota[slot] - limit) for slot, limit in node.lending_limit.items()}
     for node in nodes:
         node.ceiling, node.lendable, node.debtors, node.known_share = {}, {}, {}, None

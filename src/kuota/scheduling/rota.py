@@ -90,15 +90,16 @@ class Rota:
         self.awake |= self.next_up
         self.next_up.clear()
 
-    def stall(self, queue: Queue) -> None:
-        """Its head is tried again at a release, or when another queue is about to take from its flavors."""
-        del self.awake[queue]
-        self.expectant[queue] = None
-        for flavor in queue.flavor_names:
-            self._stalled.setdefault(flavor, {})[queue] = None
+    def stall(self) -> None:
+        """Call when no more can start. Whoever is still awake has a head that holds up its line."""
+        for queue in self.awake:
+            for flavor in queue.flavor_names:
+                self._stalled.setdefault(flavor, {})[queue] = None
+        self.expectant |= self.awake
+        self.awake.clear()
 
     def rouse_neighbours(self, queue: Queue) -> list[Queue]:
-        """Wake the stalled queues that share a flavor with this one, since they may guard it."""
+        """Wake the stalled queues that share a flavor with this one, since they may guard it or yield to it."""
         stalled = (other for flavor in queue.flavor_names for other in self._stalled.pop(flavor, ()))
         roused = dict.fromkeys(other for other in stalled if other not in self.awake)
         self.awake |= roused

@@ -32,7 +32,7 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return bool(self.books.due or self.books.decisions) or self.catalog.stale
+        return bool(self.books.due or self.books.decisions or self.books.unexplained) or self.catalog.stale
 
     @property
     def next_alarm(self) -> float | None:
@@ -63,6 +63,8 @@ class Scheduler:
             if self.config.fair_sharing and tree.rota.rivals_left:
                 tick = math.floor(now / RIVALS_EVERY_SECONDS + 1.5)  # Cycles that are close in time share an alarm.
                 self._set_alarm(tick * RIVALS_EVERY_SECONDS, _RIVALS + tree.queues[0].name)
+        else:
+            self._cycle.explain_some()
         decisions, books.decisions = books.decisions, []
         for decision in decisions:
             if isinstance(decision, Admit) and decision.ticket.uid in self.entries:
