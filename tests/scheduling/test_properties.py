@@ -7,20 +7,21 @@ from collections import Counter
 import pytest
 
 from kuota.api.quantity import units
-from kuota.scheduling.entries import Admit
+from kuota.scheduling.entries import Admit, Preempt
 from kuota.scheduling.shapes import Shapes
 from tests.builders import GPU, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
 EVENTS_A_SEED = 250
 SEEDS = int(os.environ.get("KUOTA_EVENTS", "15000")) // EVENTS_A_SEED
-FLAVORS, COHORTS, QUEUES = ("a", "b"), ("c0", "c1", "c2", "c3"), ("q0", "q1", "q2", "q3", "q4")
+FLAVORS, COHORTS, QUEUES = ("a", "b", "c", "d"), ("c0", "c1", "c2", "c3"), ("q0", "q1", "q2", "q3", "q4")
 
 
 class RandomWorld(World):
     """Checks the scheduler against a model that works from the manifests alone."""
 
     def __init__(self, seed):
+        self.flavors = FLAVORS if seed % 4 > 1 else FLAVORS[:2]  # With more, not every queue meets every other.
         self.rng = rng = random.Random(seed)
         self.specs = {}
         strategies = [
@@ -43,7 +44,7 @@ class RandomWorld(World):
             limits = [self.rng.choice([None, None, self.rng.randint(0, nominal)]) for _ in range(2)]
             return (nominal, *limits) if has_parent else nominal
 
-        flavors = self.rng.sample(FLAVORS, self.rng.choice([1, 2, 2]))
+        flavors = self.rng.sample(self.flavors, self.rng.choice([1, 2, 2]))
         return [group({flavor: {GPU: amounts(), "memory": amounts()} for flavor in flavors})]
 
     def edit(self, name):
@@ -174,6 +175,21 @@ class RandomWorld(World):
                 request = {(flavor["name"], resource): each * fewest for resource, each in pods.requests}
                 assert not self.allowed(queue, request), f"{name} could start on {flavor['name']}"
 
+    def check_nobody_was_left_asleep(self):
+        """Trying every queue again may find new victims, but no room that was there all along."""
+        if self.stopping:  # The next release is at hand.
+            return
+        scheduler = self.scheduler
+        for queue in scheduler.catalog.queues.values():
+            scheduler.books.wake(queue.tree)
+        decisions = []
+        while scheduler.has_work(self.now):
+            decisions += scheduler.step(self.now)
+        for decision in decisions:
+            self.decided(decision)
+        moves = [decision for decision in decisions if isinstance(decision, Admit | Preempt)]
+        assert not moves or any(isinstance(move, Preempt) for move in moves), moves
+
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_events_keep_every_promise(seed):
@@ -185,6 +201,8 @@ def test_random_events_keep_every_promise(seed):
             world.settle()  # which fails unless evictions stop
             world.slow = True
         world.check_nothing_waits_in_vain()
+        if number % 3 == 0:
+            world.check_nobody_was_left_asleep()
 
 
 @pytest.mark.parametrize("seed", range(20))
