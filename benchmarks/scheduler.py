@@ -9,6 +9,7 @@ import statistics
 import time
 
 from kuota.scheduling.entries import Admit, Preempt, Ticket
+from kuota.scheduling.pacing import TICK_SECONDS
 from kuota.scheduling.shapes import Pods, Shapes
 from tests.builders import GPU, PREEMPTING, cluster_queue, group, kueue
 from tests.scheduling.world import World
@@ -36,8 +37,10 @@ class Bench:
     def finish(self):
         self.scheduler.remove(self.running.pop(self.rng.choice(list(self.running))).uid)
 
+    def tick(self):
+        self.now += TICK_SECONDS
+
     def settle(self):
-        self.now += 1
         while self.scheduler.has_work(self.now):
             began = time.process_time()
             decisions = self.scheduler.step(self.now)
@@ -78,6 +81,6 @@ if __name__ == "__main__":
     loading = bench.milliseconds(lambda: [bench.submit() for _ in range(options.jobs)])
     print(f"load {loading / 1000:.1f} s of CPU, {len(bench.running):,} running, {bench.preemptions:,} preemptions")
     print(f"longest step {1000 * bench.longest_step:.0f} ms")
-    for event in (bench.submit, bench.finish):
+    for event in (bench.submit, bench.finish, bench.tick):
         times = [bench.milliseconds(event) for _ in range(options.events)]
         print(f"{event.__name__}: median {statistics.median(times):.2f} ms, worst {max(times):.2f} ms")

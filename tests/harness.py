@@ -119,7 +119,7 @@ class Cluster:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def wait(self, coroutine):
-        return self.spawn(coroutine).result()
+        return self.spawn(coroutine).result(timeout=300)
 
     def furnish(self):
         """What most tests need: flavors, priorities, and nodes that are never the limit."""
@@ -226,7 +226,9 @@ class Cluster:
             return len(deaths)
 
         def on_write(request):
-            if any(f"/{plural}" in request.path for plural in plurals) and "kuota" in self.box.processes.running:
+            at_start = "/kueue-system/workloads" in request.path  # the barrier, which every start has to pass
+            chosen = any(f"/{plural}" in request.path for plural in plurals) and not at_start
+            if chosen and "kuota" in self.box.processes.running:
                 self.box.processes.running["kuota"].kill()
 
         with self.behind_proxy() as proxy:

@@ -15,9 +15,9 @@ class _Informer(Informer):
 
     consistent = True
 
-    async def relist(self):
+    async def relist(self, may_lag=False):
         self.consistent = False
-        await super().relist()
+        await super().relist(may_lag)
         self.consistent = True
         for obj in self.items.values():
             self._notify(obj, obj)

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from base64 import b64decode, b64encode
 from datetime import timedelta
 
@@ -12,15 +13,16 @@ from kuota.api.errors import KuotaError
 from kuota.controller.tls import Tls
 from kuota.kube import certificates
 from tests.builders import job
-from tests.harness import eventually
+from tests.harness import Refused, eventually
+from tests.replicas import HOSTS, two_replicas
 
 
-def test_a_certificate_near_its_end_is_replaced_while_webhooks_keep_working(cluster, space):
-    def served():
-        return ssl.get_server_certificate(("127.0.0.1", cluster.box.ports["webhook"])).encode()
+def served_at(cluster, host):
+    return ssl.get_server_certificate((host, cluster.box.ports["webhook"])).encode()
 
-    space.queue(0)
-    controller, before = cluster.box.processes.running["kuota"], served()
+
+def let_it_age(cluster, before):
+    """Returns the certificate that is now stored."""
     secrets = cluster.call("GET", cluster.path("Secret", "kueue-system", version="v1"))["items"]
     (secret,) = (secret for secret in secrets if "tls.crt" in secret.get("data", {}))
     ending = certificates.issue(certificates.hosts_of(before), timedelta(days=29))
@@ -28,18 +30,28 @@ def test_a_certificate_near_its_end_is_replaced_while_webhooks_keep_working(clus
     # The authority that callers trust stays first, as it is when a certificate really ages.
     data = {name: b64encode(pem).decode() for name, pem in (ending | {"ca.crt": bundle}).items()}
     cluster.call("PATCH", cluster.path("Secret", "kueue-system", secret["metadata"]["name"], "v1"), {"data": data})
+    return ending["tls.crt"]
 
-    def webhook_works_and_serves_anew():
-        try:
-            space.create(job("probe", gpus=1), dryRun="All")
-        except Exception as error:
-            pytest.fail(f"the webhook failed during the rotation: {error}")
-        return served() != before
 
-    eventually(webhook_works_and_serves_anew, seconds=40)
-    assert served() != ending["tls.crt"] and certificates.hosts_of(served()) == certificates.hosts_of(before)
-    assert controller.poll() is None
-    cluster.restart()  # so that the API server has to connect again
+def test_a_certificate_near_its_end_is_replaced_on_both_replicas_while_webhooks_keep_working(cluster, space):
+    space.queue(0)
+    with two_replicas(cluster) as replicas:
+        ending = let_it_age(cluster, before := served_at(cluster, HOSTS[0]))
+
+        def webhooks_work_and_serve_anew():
+            for host in HOSTS:
+                replicas.route_to(host)  # so that the API server has to connect again
+                time.sleep(0.1)
+                try:
+                    space.create(job("probe", gpus=1), dryRun="All")
+                except Refused as error:
+                    pytest.fail(f"the webhook failed during the rotation: {error}")
+            return served_at(cluster, HOSTS[0]) == served_at(cluster, HOSTS[1]) != before
+
+        eventually(webhooks_work_and_serve_anew, seconds=40)
+        served = served_at(cluster, HOSTS[0])
+        assert served != ending and certificates.hosts_of(served) == certificates.hosts_of(before)
+        assert all(replicas.process(host).poll() is None for host in HOSTS)
     space.create(job("a", gpus=1))
     assert space.get("LocalQueue", "main", "kueue.x-k8s.io/v1beta1")
     path = f"/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{space.own('main')}/pendingworkloads"

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.builders import GPU, PREEMPTING, job
+from tests.builders import GPU, PREEMPTING, job, workload
 from tests.harness import condition, eventually, stays
 
 
@@ -84,6 +84,33 @@ def test_a_job_that_runs_without_quota_at_start_up_is_charged_until_it_has_stopp
     space.cluster.revive()
     eventually(space.running, {"next"})
     assert not space.pods("stray", "Running")
+
+
+@pytest.mark.parametrize("deleted", ["Workload", "both"])
+def test_the_stopping_pods_of_a_deleted_workload_are_still_charged_after_a_crash(space, deleted):
+    space.queue(2)
+    space.create(job("slow", gpus=2, script={"stop-after": "1h"}))
+    (pod,) = eventually(lambda: space.pods("slow", "Running"))
+    space.create(job("next", priority="high", gpus=2))
+    space.workload("next")
+    space.delete(*(("Job", "slow") if deleted == "both" else ("Workload", space.workload("slow")["metadata"]["name"])))
+    eventually(lambda: not space.workloads("slow") and space.pods("slow")[0]["metadata"]["deletionTimestamp"])
+    space.cluster.restart()
+    stays(space.running, set(), seconds=2)
+    space.patch("Pod", pod["metadata"]["name"], {"metadata": {"annotations": {"kuota.dev/sandbox-stop-after": "0s"}}})
+    eventually(space.running, {"next"})
+
+
+def test_a_start_leaves_no_barrier_behind_and_survives_one_that_was_left(space):
+    cluster = space.cluster
+    cluster.create(workload("kuota-barrier"), "kueue-system")
+    logged = len(cluster.log())
+    cluster.restart()
+    space.queue(1)
+    space.create(job("a", gpus=1))
+    eventually(space.running, {"a"})
+    assert cluster.call("GET", cluster.path("Workload", "kueue-system"))["items"] == []
+    assert "listing the Workloads again" not in cluster.log()[logged:]
 
 
 def test_watches_resume_after_the_api_server_restarts_and_history_is_gone(space):

@@ -104,9 +104,18 @@ def test_with_a_certificate_from_elsewhere(cluster, tmp_path):
         old = kueue("ClusterQueue", "old", "v1beta1", spec={"cohort": "converted"})
         eventually(lambda: cluster.create(old))
         assert cluster.call("GET", cluster.path("ClusterQueue", name="old"))["spec"]["cohortName"] == "converted"
-        for folder in ("controller", "argocd", "cert-manager", "openshift"):
-            cluster.kubectl("apply", "--dry-run=server", "-k", DEPLOY / folder)
         cluster.kuota("uninstall", "--yes")
+
+
+def test_each_folder_applies_as_it_stands(cluster):
+    """No Pod runs here, so the webhooks are taken out of the way of the queues."""
+    for folder in ("cert-manager", "openshift", "controller"):
+        cluster.kubectl("apply", "-k", DEPLOY / folder)
+    cluster.kubectl("delete", "validatingwebhookconfiguration", "kuota")
+    cluster.kubectl("wait", "--for=condition=Established", "crds", "--all")
+    cluster.kubectl("apply", "-k", DEPLOY / "argocd")
+    assert "clusterqueue.kueue.x-k8s.io/main" in cluster.kubectl("get", "clusterqueues", "-o", "name")
+    cluster.kuota("uninstall", "--yes")
 
 
 def test_the_command_installs_least_privilege(cluster, tmp_path):

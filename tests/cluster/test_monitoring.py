@@ -46,6 +46,7 @@ def test_metrics_follow_a_preemption_and_go_with_their_queue(space):
     ):
         eventually(lambda: (metric, value(metric, **labels)), (metric, expected))
     assert value("kueue_admission_attempts_total", result="success") >= 2
+    assert value("kueue_workload_creation_latency_seconds_count", job_kind="Job") >= 3
     space.finish("high")
     eventually(lambda: value("kueue_execution_time_seconds_count", **queue), 1)
     assert value("kueue_finished_workloads", **queue) == 1

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from kuota.scheduling.pacing import AT_ONCE
 from kuota.scheduling.planning import Planner
 from kuota.scheduling.reasons import Preemption
-from kuota.scheduling.rota import RIVALS_AT_ONCE
 from tests.builders import GPU, PREEMPTING, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
@@ -46,7 +46,7 @@ def test_an_event_concerns_only_the_queues_with_its_flavor(considered, strategy)
 
 
 def test_a_fall_in_share_reaches_every_queue_of_a_large_tree(considered):
-    crowd = [member(f"q{n}", {"c": 0}, preemption=PREEMPTING) for n in range(3 * RIVALS_AT_ONCE)]
+    crowd = [member(f"q{n}", {"c": 0}, preemption=PREEMPTING) for n in range(3 * AT_ONCE)]
     world = World(
         *FLAVORS,
         *(kueue("Cohort", side, spec={"parentName": "all"}) for side in ("ours", "theirs")),
@@ -63,14 +63,27 @@ def test_a_fall_in_share_reaches_every_queue_of_a_large_tree(considered):
         world.submit(name, name, gpus=1)
     world.submit("brief", "lender", gpus=1)
     world.end("brief")  # Now everybody has seen all the admissions so far.
-    for _ in range(3):
+    for _ in range(4):
         world.settle()
     considered.clear()
     world.end("large")  # It frees nothing that the others can use.
-    assert len(considered) == RIVALS_AT_ONCE
+    assert not considered
+    world.settle()
+    assert len(considered) == AT_ONCE
     for _ in range(3):
         world.settle()
     assert "hopeful" in world.running and world.causes == {"two": Preemption.FAIR_SHARING}
+
+
+def test_in_a_large_tree_a_new_job_reclaims_at_once_and_free_quota_is_not_paced():
+    crowd = [member(f"q{n}", {"a": 0}, preemption=PREEMPTING) for n in range(3 * AT_ONCE)]
+    world = World(*FLAVORS, member("owner", {"a": 2}, preemption=PREEMPTING), *crowd)
+    for n in range(len(crowd)):
+        world.submit(f"j{n}", f"q{n}", priority=n == 90, gpus=1)
+    world.end("j0")
+    assert set(world.running) == {"j1", "j90"}
+    world.submit("owed", "owner", gpus=2)
+    assert set(world.running) == {"owed"}
 
 
 def test_a_job_that_keeps_losing_to_fair_sharing_gets_a_respite_but_not_from_the_owner():

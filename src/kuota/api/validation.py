@@ -7,8 +7,9 @@ import msgspec
 
 from kuota.api import names, quantity
 from kuota.api.checks import AdmissionCheck
+from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Model
+from kuota.api.meta import Model, Object
 from kuota.api.multicluster import MultiKueueCluster, MultiKueueConfig, pinned_clusters
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
@@ -30,6 +31,37 @@ _TOPOLOGY_FIELDS = (
 
 def unsupported(field: str, feature: str) -> str:
     return f"{field}: kuota does not implement {feature}"
+
+
+def object_problems(obj: Object, old: Object | None = None) -> Problems:
+    """Of an object of any of Kueue's kinds. `old` is the version that it replaces."""
+    match obj:
+        case ResourceFlavor():
+            yield from flavor_problems(obj)
+        case ClusterQueue():
+            yield from cluster_queue_problems(obj)
+        case Cohort():
+            yield from cohort_problems(obj)
+        case LocalQueue():
+            yield from timing_problems("metadata.annotations", obj.metadata.annotations, "LocalQueue")
+            yield from _weight_problems(obj.spec.fair_sharing)
+            if isinstance(old, LocalQueue) and old.spec.cluster_queue != obj.spec.cluster_queue:
+                yield "spec.clusterQueue: cannot be changed; make a new LocalQueue"
+        case AdmissionCheck():
+            if isinstance(old, AdmissionCheck) and old.spec.controller_name != obj.spec.controller_name:
+                yield "spec.controllerName: cannot be changed; make a new AdmissionCheck"
+        case MultiKueueConfig():
+            yield from fleet_problems(obj)
+        case MultiKueueCluster():
+            yield from worker_problems(obj)
+        case Workload():
+            yield from workload_problems(obj)
+
+
+def old_version_problems(written: Json) -> Problems:
+    """What only v1beta1 can say, and conversion would hide."""
+    if dig(written, "spec.admissionChecks") and dig(written, "spec.admissionChecksStrategy"):
+        yield "spec.admissionChecks: cannot be combined with admissionChecksStrategy"
 
 
 def flavor_problems(flavor: ResourceFlavor) -> Problems:
@@ -77,18 +109,6 @@ def cohort_problems(cohort: Cohort) -> Problems:
     lonely = None if cohort.spec.parent_name else "the cohort has no parent"
     yield from _quota_problems(cohort.spec.resource_groups, lonely, lends_own_only=False)
     yield from _weight_problems(cohort.spec.fair_sharing)
-
-
-def local_queue_problems(queue: LocalQueue, old: LocalQueue | None = None) -> Problems:
-    yield from timing_problems("metadata.annotations", queue.metadata.annotations, "LocalQueue")
-    if old and old.spec.cluster_queue != queue.spec.cluster_queue:
-        yield "spec.clusterQueue: cannot be changed; make a new LocalQueue"
-    yield from _weight_problems(queue.spec.fair_sharing)
-
-
-def check_problems(check: AdmissionCheck, old: AdmissionCheck | None = None) -> Problems:
-    if old and old.spec.controller_name != check.spec.controller_name:
-        yield "spec.controllerName: cannot be changed; make a new AdmissionCheck"
 
 
 def fleet_problems(fleet: MultiKueueConfig) -> Problems:

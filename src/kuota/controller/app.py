@@ -33,6 +33,7 @@ from kuota.controller.provisioning.reconciler import Provisioning
 from kuota.controller.queues import QueueReconciler
 from kuota.controller.scope import Scope
 from kuota.controller.sizing import Sizing
+from kuota.controller.strays import Strays
 from kuota.controller.tls import Tls
 from kuota.controller.visibility import Visibility
 from kuota.controller.webhooks.jobs import JobHook, judge_running_pod
@@ -84,7 +85,7 @@ class _Controller:
             client, config, caches, [k.resource for k in frameworks.enabled if k.managed_by_path or k is Pod]
         )
         self._ledger = Ledger(config, caches, jobs, self._sizing, self._fleet)
-        self._metrics = Metrics(config, caches, self._ledger)
+        self._metrics = Metrics(config, caches, jobs, self._ledger)
         self._default_queues = DefaultQueues(client, config, caches)
         self._tls = Tls(client, config)
         self._health = Health()
@@ -234,7 +235,9 @@ class _Controller:
         self._stack.push_async_callback(self._fleet.close)
         await ledger.load()
         await Accounts(client, config, caches, ledger, work).start()
-        await JobReconciler(config, caches, jobs, self._scope, ledger, events, work).start()
+        strays = Strays(client, caches, jobs, self._scope, ledger, work)
+        await strays.charge_all()
+        await JobReconciler(config, caches, jobs, self._scope, ledger, strays, events, work).start()
         await WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
         caches.workloads.listeners.append(events.announce)
         self._metrics.start()

@@ -15,13 +15,16 @@ from kuota.api.resources import PODS
 from kuota.api.workload import Workload
 from kuota.controller.discovery import Discovery
 from kuota.controller.job_probe import JobProbe
-from kuota.jobs.base import Job
+from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.batch import BatchJob
 from kuota.jobs.pods import Pod, PodGroup
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment, StatefulSet
 from kuota.kube.client import Client
 from kuota.kube.informer import METADATA_LIST, Informer, Page
+
+UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_MOST_STEPS = 5
 
 
 class JobRef(NamedTuple):
@@ -123,24 +126,28 @@ class JobStore:
                     raise outcome
         return bool(writes)
 
+    async def apply(self, job: Job, step: Callable[[], None]) -> bool:
+        """Repeat an adapter's step until it has nothing more to write."""
+        for steps in range(_MOST_STEPS):
+            if not await self.edit(job, step):
+                return steps > 0
+            if job.gates_pods:  # A deleted pod looks alive until the watch says otherwise.
+                return True
+        raise UnqueueableError("Something keeps undoing kuota's changes to it")
+
     async def create_companions(self, job: Job) -> None:
         for reference, obj in job.companions.items():
             await self._client.create(reference.resource, job.meta.namespace, obj)
         if job.companions:
             await asyncio.sleep(0.25)  # The operator's own webhook is next, and looks for them in its cache.
 
-    async def pods_remain(self, namespace: str, job_uid: str) -> bool:
+    async def pods_remain(self, namespace: str, job_uid: str, stopping_only: bool = False) -> bool:
         """Few kinds count terminating pods in their status, and a deleted job has none, so ask."""
-        params = {
-            "labelSelector": f"{names.POD_OF}={job_uid}",
-            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
-            "resourceVersion": "0",
-        }
+        params = {"labelSelector": f"{names.POD_OF}={job_uid}", "resourceVersion": "0", **UNFINISHED_PODS}
         data = await self._client.request("GET", PODS.path(namespace), params=params, accept=METADATA_LIST)
+        pods = (json.decode(raw, type=Packed).metadata for raw in json.decode(data, type=Page).items or ())
         # Pods that were orphaned on purpose are nobody's to wait for.
-        return any(
-            json.decode(raw, type=Packed).metadata.controller for raw in json.decode(data, type=Page).items or ()
-        )
+        return any(pod.controller and (pod.deletion_timestamp or not stopping_only) for pod in pods)
 
     async def _write(self, resource: Resource, old: Json, new: Json, doomed: bool) -> None:
         meta = convert(old["metadata"], Metadata)

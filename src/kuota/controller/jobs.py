@@ -1,29 +1,25 @@
 """The one reconciler for jobs of every kind: a job runs exactly while its Workload may."""
 
-import time
-from collections.abc import Callable
-
-from kuota.api import names, resources
+from kuota.api import names
 from kuota.api.config import Configuration
-from kuota.api.documents import to_json
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Metadata, Object
-from kuota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, ReclaimablePods, Workload, WorkloadSpec
+from kuota.api.meta import Object
+from kuota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.events import Events
 from kuota.controller.job_store import JobRef, JobStore
-from kuota.controller.job_workload import Describer, mismatch
+from kuota.controller.job_workload import mismatch
 from kuota.controller.ledger import Ledger
 from kuota.controller.placement import placements
 from kuota.controller.scope import Scope
 from kuota.controller.status import BY_EDIT, Draft
+from kuota.controller.strays import Strays
+from kuota.controller.workload_keeper import WorkloadKeeper
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pods import PodGroup
 from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import ApiError
-from kuota.kube.workqueue import Lane, WorkQueue, in_slices, persist
-
-_MOST_STEPS = 5
+from kuota.kube.workqueue import Lane, WorkQueue, in_slices
 
 
 class _NotYetError(Exception):
@@ -43,26 +39,24 @@ class JobReconciler:
         jobs: JobStore,
         scope: Scope,
         ledger: Ledger,
+        strays: Strays,
         events: Events,
         work: WorkQueue,
     ) -> None:
         self._caches, self._jobs, self._scope = caches, jobs, scope
         self._ledger, self._events, self._work = ledger, events, work
         self._workloads = caches.workloads
-        self._describer = Describer(config, caches)
+        self._keeper, self._strays = WorkloadKeeper(config, caches), strays
         self._reports_readiness = config.wait_for_pods_ready is not None
         self._polls: dict[JobRef, int] = {}
         self._complaints: dict[JobRef, str] = {}
 
     async def start(self) -> None:
-        """Charge whatever runs without quota. Nothing may be scheduled before this returns."""
         self._jobs.listeners.append(self._enqueue)
         self._workloads.listeners.append(self._on_workload)
         self._caches.namespaces.listeners.append(self._on_namespace)
         async for ref in in_slices(dict.fromkeys((*self._jobs.refs(), *self._ledger.jobs))):
             self._enqueue(ref)
-            if not any(workload.reservation for workload in self._ledger.workloads_of(ref)):
-                await persist(self._look_for_stray, ref)
 
     async def reconcile(self, ref: JobRef) -> float | None:
         try:
@@ -129,45 +123,15 @@ class JobReconciler:
         await self._revert_size(job)
         if job.meta.deletion_timestamp:
             if workload and not workload.finished:
-                await self._update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job is being deleted"))
+                await self._keeper.update(
+                    workload, lambda draft: draft.finish("OwnerNotFound", "Its job is being deleted")
+                )
         elif prebuilt := job.meta.tag(names.PREBUILT_WORKLOAD):
-            await self._adopt(job, prebuilt)
+            await self._keeper.adopt(job, prebuilt)
         elif workload is None:
-            await self._create(job)
-        elif not workload.finished and not await self._follow(job, workload):
-            await self._report_remaining(workload, _progress(job))
-
-    async def _create(self, job: Job) -> None:
-        wanted = self._describer.workload(job)
-        if wanted.metadata.key in self._workloads.items:
-            raise UnqueueableError(f"The name of its Workload, {wanted.metadata.name}, is taken by another")
-        body = resources.WORKLOADS.new("") | to_json(wanted)
-        try:
-            await self._workloads.create(job.meta.namespace, body)
-        except ApiError as error:
-            if error.refused:
-                raise UnqueueableError(f"Its Workload was refused: {error}") from None
-            raise
-
-    async def _follow(self, job: Job, workload: Workload) -> bool:
-        if patch := self._describer.update(job, workload):
-            await self._workloads.patch(workload.metadata, patch)
-        return bool(patch)
-
-    async def _adopt(self, job: Job, name: str) -> None:
-        workload = self._workloads.get(job.meta.namespace, name)
-        if workload is None:
-            raise UnqueueableError(f"Its prebuilt Workload, {name}, does not exist")
-        owner, for_group = workload.metadata.controller, names.IS_GROUP_WORKLOAD in workload.metadata.annotations
-        if owner is None and for_group == isinstance(job, PodGroup):
-            if new := [ref for ref in job.owners() if ref not in workload.metadata.owner_references]:
-                labels = {} if for_group else {names.JOB_UID: job.meta.uid}
-                link = {"ownerReferences": [*workload.metadata.owner_references, *new], "labels": labels}
-                await self._workloads.patch(workload.metadata, {"metadata": link})
-        elif owner is None or owner.uid != job.meta.uid:
-            raise UnqueueableError(f"Its prebuilt Workload, {name}, belongs to another job")
-        elif not workload.finished and (difference := mismatch(job, workload, Progress())):
-            await self._update(workload, lambda draft: draft.finish("OutOfSync", f"Unlike its job: {difference}"))
+            await self._keeper.create(job)
+        elif not workload.finished and not await self._keeper.follow(job, workload):
+            await self._keeper.report_remaining(workload, _progress(job))
 
     async def _run(self, ref: JobRef, job: Job, workload: Workload, progress: Progress) -> None:
         """The Workload holds quota and is not evicted."""
@@ -183,13 +147,15 @@ class JobReconciler:
         except UnqueueableError as error:
             difference = None if job.running else str(error)
         if difference:
-            await self._update(workload, lambda draft: draft.evict(BY_EDIT, f"Queued again because {difference}"))
+            await self._keeper.update(
+                workload, lambda draft: draft.evict(BY_EDIT, f"Queued again because {difference}")
+            )
         elif not workload.may_run:
-            await self._apply(job, job.stop)
+            await self._jobs.apply(job, job.stop)
         elif job.startable and not job.meta.deletion_timestamp:
             await self._start(job, workload)
-        elif not await self._report_remaining(workload, progress, readiness=self._reports_readiness):
-            await self._follow_while_running(job, workload)
+        elif not await self._keeper.report_remaining(workload, progress, readiness=self._reports_readiness):
+            await self._keeper.follow_while_running(job, workload)
             unwatched = ref.kind is not PodGroup and not self._jobs.cached(job.resource, ref.namespace, ref.name)
             if unwatched or (job.gates_pods and any("deletionTimestamp" in pod["metadata"] for pod in job.pods)):
                 raise _NotYetError
@@ -201,20 +167,12 @@ class JobReconciler:
             if not error.refused:
                 raise
             problem = f"it cannot be resized: {error}"
-            await self._update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
+            await self._keeper.update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
         raise _NotYetError  # The size may be in another object, which is not watched.
 
     async def _revert_size(self, job: Job) -> None:
         if isinstance(job, ResizableJob):
-            await self._apply(job, job.revert_size)
-
-    async def _follow_while_running(self, job: Job, workload: Workload) -> None:
-        ref = workload.spec.priority_class_ref
-        named = job.meta.labels.get(names.PRIORITY_CLASS)
-        relabelled = named != (ref.name if ref and ref.of_workloads else None)
-        prebuilt = job.meta.tag(names.PREBUILT_WORKLOAD)
-        if isinstance(job, PodGroup) or (relabelled and not prebuilt):
-            await (self._adopt(job, prebuilt) if prebuilt else self._follow(job, workload))
+            await self._jobs.apply(job, job.revert_size)
 
     async def _start(self, job: Job, workload: Workload) -> None:
         assert workload.status.admission
@@ -223,10 +181,12 @@ class JobReconciler:
                 raise InvalidError(f"{job.managed_by_path} asks for MultiKueue, and its queue has no such check")
             placed = placements(workload, job.meta.uid, self._caches.flavors.items)
             first = not job.running
-            await self._apply(job, lambda: job.start(placed) if job.startable and self._may_start(workload) else None)
+            await self._jobs.apply(
+                job, lambda: job.start(placed) if job.startable and self._may_start(workload) else None
+            )
         except InvalidError as error:
             problem = f"it cannot be started: {error}"
-            await self._update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
+            await self._keeper.update(workload, lambda draft: draft.deactivate("FailedToStart", problem))
         except ApiError as error:
             if error.refused:
                 raise UnqueueableError(f"It cannot be started: {error}") from None
@@ -243,32 +203,20 @@ class JobReconciler:
         latest = self._workloads.items.get(workload.metadata.key)
         return latest is not None and latest.metadata.uid == workload.metadata.uid and latest.may_run
 
-    async def _report_remaining(self, workload: Workload, progress: Progress, readiness: bool = False) -> bool:
-        def report(draft: Draft) -> None:
-            draft.status.reclaimable_pods = [
-                ReclaimablePods(pods.name, pods.count - left)
-                for pods in workload.spec.pod_sets
-                if (left := progress.remaining.get(pods.name, pods.count)) < pods.count
-            ]
-            if readiness:
-                draft.report_readiness(progress.ready)
-
-        return await self._update(workload, report)
-
     async def _stop(self, ref: JobRef, job: Job, workload: Workload) -> None:
         """Stop, wait for the pods to go, restore, and only then give the quota back."""
         deleted = workload.metadata.uid in self._ledger.deleted
         eviction = workload.status.true(EVICTED)
-        if await self._apply(job, job.stop):
+        if await self._jobs.apply(job, job.stop):
             self._events.on_job(job, "Stopped", eviction.message if eviction else "Its Workload was deleted")
         if workload.status.cluster_name and not deleted:
             return  # The dispatcher clears that once the job is gone from its worker.
         if workload.status.true(ADMITTED):
             if job.dispatched or (job.gates_pods and names.DISPATCHED in workload.metadata.finalizers):
-                await self._apply(job, job.forget_worker)
+                await self._jobs.apply(job, job.forget_worker)
             await self._await_pods(job)
             try:
-                await self._apply(job, lambda: job.restore(workload.spec.pod_sets))
+                await self._jobs.apply(job, lambda: job.restore(workload.spec.pod_sets))
                 await self._revert_size(job)
             except ApiError as error:
                 if not error.refused:
@@ -278,29 +226,14 @@ class JobReconciler:
             self._ledger.forget(ref, workload)
             self._enqueue(ref)
         elif job.meta.tag(names.PREBUILT_WORKLOAD) and eviction and eviction.reason == BY_EDIT:
-            await self._update(workload, lambda draft: draft.finish("OutOfSync", eviction.message))
+            await self._keeper.update(workload, lambda draft: draft.finish("OutOfSync", eviction.message))
         else:
-            await self._update(workload, Draft.release)
-
-    async def _look_for_stray(self, ref: JobRef) -> None:
-        job = await self._jobs.load(ref, look_further=False)
-        if job is None or (progress := job.progress()).outcome:
-            return
-        if (job.running or progress.active) and await self._scope.queues(job):
-            self._charge_stray(ref, job)
-
-    def _charge_stray(self, ref: JobRef, job: Job) -> None:
-        try:
-            pod_sets = job.pod_sets()
-        except UnqueueableError:
-            pod_sets = []
-        meta = Metadata(job.meta.name, job.meta.namespace, uid=f"stray-{job.meta.uid}-{job.meta.key}")
-        self._ledger.charge_stray(ref, Workload(meta, WorkloadSpec(pod_sets, job.meta.labels.get(names.QUEUE, ""))))
+            await self._keeper.update(workload, Draft.release)
 
     async def _stop_stray(self, ref: JobRef, job: Job) -> None:
         if ref not in self._ledger.strays:
-            self._charge_stray(ref, job)
-        if await self._apply(job, job.stop):
+            self._strays.charge(ref, job)
+        if await self._jobs.apply(job, job.stop):
             self._events.on_job(job, "Stopped", "It was running without quota")
         await self._await_pods(job)
         self._ledger.release_stray(ref)
@@ -319,7 +252,7 @@ class JobReconciler:
             self._ledger.forget(ref, workload)
         elif workload and not workload.finished:
             reason = "Succeeded" if outcome.succeeded else "Failed"
-            await self._update(
+            await self._keeper.update(
                 workload, lambda draft: draft.finish(reason, outcome.message or f"The job {reason.lower()}")
             )
         await self._jobs.edit(job, lambda: job.tidy(ended=True))
@@ -332,24 +265,8 @@ class JobReconciler:
         if workload.metadata.uid in self._ledger.deleted:
             self._ledger.forget(ref, workload)
         elif not workload.finished:
-            await self._update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job was deleted"))
+            await self._keeper.update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job was deleted"))
         return False
-
-    async def _apply(self, job: Job, step: Callable[[], None]) -> bool:
-        """Repeat an adapter's step until it has nothing more to write."""
-        for steps in range(_MOST_STEPS):
-            if not await self._jobs.edit(job, step):
-                return steps > 0
-            if job.gates_pods:  # A deleted pod looks alive until the watch says otherwise.
-                return True
-        raise UnqueueableError("Something keeps undoing kuota's changes to it")
-
-    async def _update(self, workload: Workload, change: Callable[[Draft], None]) -> bool:
-        draft = Draft(workload, time.time())
-        change(draft)
-        if draft.changed:
-            await self._workloads.replace_status(workload.metadata, draft.status)
-        return draft.changed
 
     async def _complain(self, ref: JobRef, message: str) -> None:
         if self._complaints.get(ref) != message and (job := await self._jobs.load(ref, look_further=False)):

@@ -11,6 +11,7 @@ from kuota.api.meta import Object
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.gauges import Gauges
+from kuota.controller.job_store import JobStore
 from kuota.controller.ledger import Ledger
 from kuota.controller.status import grew
 from kuota.scheduling.entries import Admit, Decision, Preempt, Wait
@@ -41,16 +42,23 @@ _OTHERS = {
     "cohort_subtree_admitted_workloads_total": (("cohort", *_CLASS), "Workloads admitted anywhere below a cohort."),
     "admission_attempts_total": (("result",), "Scheduling cycles that decided something."),
     "admission_attempt_duration_seconds": (("result",), "How long those took."),
+    "workload_creation_latency_seconds": (("job_kind",), "From the creation of a job to that of its Workload."),
+    "multikueue_workloads_dispatched_total": ((*_QUEUE, "cluster"), "Workloads offered to a worker cluster."),
+    "multikueue_workloads_admitted_total": ((*_QUEUE, "cluster"), "Workloads that went to a worker cluster."),
     "resizes_total": ((*_QUEUE, "direction", *_CLASS), "Admissions at a changed size."),
 }
-_BUCKETS = {"execution_time_seconds": _RUN_BUCKETS, "admission_attempt_duration_seconds": Histogram.DEFAULT_BUCKETS}
-_KUOTAS_OWN = ("resizes_total",)
+_BUCKETS = {
+    "execution_time_seconds": _RUN_BUCKETS,
+    "admission_attempt_duration_seconds": Histogram.DEFAULT_BUCKETS,
+    "workload_creation_latency_seconds": tuple(0.01 * 2**n for n in range(11)),
+}
+_PREFIXES = {"resizes": "kuota_", "multikueue": ""}  # by the first word; the rest have kueue_
 
 
 class Metrics:
-    def __init__(self, config: Configuration, caches: Caches, ledger: Ledger) -> None:
+    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, ledger: Ledger) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._caches, self._ledger = caches, ledger
+        self._caches, self._jobs, self._ledger = caches, jobs, ledger
         self.gauges = Gauges(config, caches, ledger.scheduler)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -80,6 +88,8 @@ class Metrics:
                 self._record("preempted_workloads_total", labels)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if new and not old:
+            self._record_creation(new)
         admission = new and old and (new.status.admission or old.status.admission)
         if not (old and new and admission):
             return
@@ -89,10 +99,25 @@ class Metrics:
             labels |= {"name": new.spec.queue_name, "namespace": new.metadata.namespace}
         self._record_progress(old, new, labels)
         self._record_eviction(old, new, labels)
+        self._record_dispatch(old, new, labels)
         if grew(old, new):
             self._record("resizes_total", labels | {"direction": "grown"})
         elif (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
             self._record("resizes_total", labels | {"direction": size.reason.lower()})
+
+    def _record_creation(self, workload: Workload) -> None:
+        ref = self._jobs.job_of(workload)
+        job = self._jobs.cached(ref.kind.resource, ref.namespace, ref.name) if ref else None
+        if ref and job and job.metadata.generation == 1:  # An edited job may have had a Workload before.
+            waited = workload.metadata.created - job.metadata.created
+            self._record("workload_creation_latency_seconds", {"job_kind": ref.kind.resource.kind}, waited)
+
+    def _record_dispatch(self, old: Workload, new: Workload, labels: dict[str, str]) -> None:
+        for cluster in new.status.nominated_cluster_names:
+            if cluster not in old.status.nominated_cluster_names:
+                self._record("multikueue_workloads_dispatched_total", labels | {"cluster": cluster})
+        if new.status.cluster_name and new.status.cluster_name != old.status.cluster_name:
+            self._record("multikueue_workloads_admitted_total", labels | {"cluster": new.status.cluster_name})
 
     def _record_progress(self, old: Workload, new: Workload, labels: dict[str, str]) -> None:
         requeued = new.status.true(REQUEUED)
@@ -144,7 +169,7 @@ class Metrics:
                     family.remove_by_labels(labels)
 
     def _declare(self, name: str, labels: Sequence[str], text: str) -> None:
-        full_name = ("kuota_" if name in _KUOTAS_OWN else "kueue_") + name
+        full_name = _PREFIXES.get(name.partition("_")[0], "kueue_") + name
         with_role = (*labels, "replica_role")
         if name.endswith("_total"):
             self._families[name] = (Counter(full_name, text, with_role, registry=self.registry), labels)

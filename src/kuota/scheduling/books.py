@@ -43,6 +43,7 @@ class Books:
         self.lined_up_in[entry] = queue
         batch = queue.line.add(entry, local.key if queue.takes_turns else "")
         queue.tree.rota.join(queue)
+        queue.tree.rota.pacing.favour(queue)
         self._stir(queue, new_head=(first := _is_head(entry, queue)))
         if queue.strict:
             self.tell(entry, None if first else queue.behind)
@@ -99,6 +100,7 @@ class Books:
             del queue.holders[entry], local.holders[entry]
             self.changed.update((queue, local))
             if _shrinks(old, grant):
+                queue.tree.rota.pacing.favour(queue)
                 self.wake(queue.tree, old.usage)
         if grant:
             queue = self.catalog.queue(grant.queue)

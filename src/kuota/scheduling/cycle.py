@@ -43,9 +43,9 @@ class Cycle:
     def run(self, tree: Tree, now: float) -> None:
         self._now = tree.now = now
         rota = tree.rota
-        if (concerned := rota.take_concerned()) is not None:
+        if (concerned := rota.take_concerned(self._fair)) is not None:
             self._start_preemptors(tree)
-            rota.offer([*concerned, *(rota.take_rivals() if self._fair else ())])
+            rota.offer(concerned)
         heads, parked = self._plan_heads(rota)
         if self._take_turns(heads, last=not (parked or rota.next_up)) or parked:
             self._books.due[tree] = None
@@ -111,7 +111,7 @@ class Cycle:
         queues = list(rota.awake)
         for queue in queues:
             if (batch := queue.head()) is None:
-                del rota.awake[queue]
+                rota.sleep(queue)
                 continue
             if self._park_hopeless(queue, batch):
                 parked = True
@@ -133,7 +133,8 @@ class Cycle:
         if queue.strict or len(queue.line.awake(head.lane)) < _MANY_BATCHES:
             return False
         # A stand-in, since the head's own past duels bind nobody else.
-        planner = self.planner(Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival), queue)
+        stand_in = Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival)
+        planner = self.planner(stand_in, queue, preempting=queue.tree.rota.pacing.may_search(queue))
         floor = queue.line.floor(head.lane)
         for resource, amount in reversed(head.least.items()):  # By name, GPUs come after CPUs and memory.
             if planner.could_have(resource, amount):
@@ -146,7 +147,8 @@ class Cycle:
         return False
 
     def _plan(self, entry: Entry, queue: Queue) -> Plan:
-        return self._worthwhile(entry, queue, self.planner(entry, queue).plan())
+        planner = self.planner(entry, queue, preempting=queue.tree.rota.pacing.may_search(queue))
+        return self._worthwhile(entry, queue, planner.plan())
 
     def _worthwhile(self, entry: Entry, queue: Queue, plan: Plan) -> Plan:
         """The plan, unless it starts a job small that cannot resume and would end sooner by waiting."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import groupby
 
 from kuota.api.config import Strategy
 from kuota.scheduling.queues import Queue
@@ -126,15 +127,16 @@ class _Search:
         rivals = [side for side in sides if side is not ours and side.share() >= least and any(side.borrowed.values())]
         if ours:
             rivals.append(ours)
-        for side in sorted(rivals, key=self._poverty) if len(rivals) > 1 else rivals:
-            if pool := self._richest_pool(side, by_share):
-                return pool
+        for _, group in groupby(sorted(rivals, key=Node.share, reverse=True), key=Node.share):
+            equals = list(group)
+            for side in sorted(equals, key=self._tie_break) if len(equals) > 1 else equals:
+                if pool := self._richest_pool(side, by_share):
+                    return pool
         return None
 
-    def _poverty(self, node: Node) -> tuple[Share, bool, tuple[object, ...], str]:
-        weightless, value = node.share()
+    def _tie_break(self, node: Node) -> tuple[bool, tuple[object, ...], str]:
         pool = self._pool(node) if isinstance(node, Queue) else None
-        return Share(not weightless, -value), bool(pool), self._need.preference(pool[0]) if pool else (), node.name
+        return bool(pool), self._need.preference(pool[0]) if pool else (), node.name
 
     def _is_fair_game(self, victim: Victim) -> bool:
         entry = victim.entry

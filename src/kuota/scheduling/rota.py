@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from kuota.scheduling.pacing import Pacing
 from kuota.scheduling.quota import Usage
 
 if TYPE_CHECKING:
     from kuota.scheduling.queues import Queue
-
-# Under fair sharing, a release in one flavor may let a queue preempt in any other, since shares span flavors. That
-# is rare and dear to find out, so a large tree is looked through a part at a time.
-RIVALS_AT_ONCE = 32
-RIVALS_EVERY_SECONDS = 0.1
 
 
 class Rota:
@@ -23,10 +18,9 @@ class Rota:
         self.awake: dict[Queue, None] = {}  # those whose line may have a head to try
         self.next_up: dict[Queue, None] = {}  # those to wake when these are done
         self.expectant: dict[Queue, None] = {}  # those that go first at the next release of one of their flavors
-        self.rivals_left = 0  # how many of those that reclaim have not been tried since the last release
+        self.pacing = Pacing()
         self._with_flavor: dict[str, dict[Queue, None]] = {}  # of those with a line
         self._stalled: dict[str, dict[Queue, None]] = {}  # those whose blocked head holds up their line, by flavor
-        self._rivals: OrderedDict[Queue, None] = OrderedDict()  # those that reclaim, the longest untried first
         self._freed: set[str] = set()
         self._taken: set[str] = set()
         self._released = self._anything = False
@@ -36,11 +30,12 @@ class Rota:
             self.waiting[queue] = None
             for flavor in queue.flavor_names:
                 self._with_flavor.setdefault(flavor, {})[queue] = None
-            if queue.reclaims:
-                self._rivals[queue] = None
+            if queue.reclaims and not queue.timing.backfill:  # A head that cannot preempt would be passed.
+                self.pacing.reclaimers[queue] = None
 
     def leave(self, queue: Queue) -> None:
-        for table in (self.waiting, self._rivals, self.expectant):
+        self.pacing.forget(queue)
+        for table in (self.waiting, self.expectant):
             table.pop(queue, None)
         for flavor in queue.flavor_names:
             for index in (self._with_flavor, self._stalled):
@@ -56,7 +51,7 @@ class Rota:
         """There may be new victims in these flavors. As in Kueue, they are looked for at the next release."""
         self._taken.update(flavor for flavor, _ in usage)
 
-    def take_concerned(self) -> dict[Queue, None] | None:
+    def take_concerned(self, fair: bool) -> list[Queue] | None:
         """The queues that the releases since the last call may help. None if there were no releases."""
         if not self._released:
             return None
@@ -65,17 +60,11 @@ class Rota:
         else:
             concerned = _among(self._with_flavor, self._freed)
             concerned |= {queue: None for queue in _among(self._with_flavor, self._taken) if queue.preempts}
-        self.rivals_left = 0 if self._anything else len(self._rivals)
         self._freed, self._taken, self._released, self._anything = set(), set(), False, False
-        return concerned
-
-    def take_rivals(self) -> list[Queue]:
-        rivals = []
-        for _ in range(min(self.rivals_left, len(self._rivals), RIVALS_AT_ONCE)):
-            rivals.append(queue := next(iter(self._rivals)))
-            self._rivals.move_to_end(queue)
-        self.rivals_left = self.rivals_left - len(rivals) if rivals else 0
-        return rivals
+        rivals = self.pacing.reclaimers if fair else {}  # Shares span flavors.
+        if self.pacing.needed:
+            self.pacing.put_off(concerned | rivals)
+        return list(concerned if self.pacing.needed else concerned | rivals)
 
     def offer(self, queues: Iterable[Queue]) -> None:
         """As in Kueue, the heads of StrictFIFO queues and returning victims go before queues that had given up."""
@@ -97,6 +86,13 @@ class Rota:
                 self._stalled.setdefault(flavor, {})[queue] = None
         self.expectant |= self.awake
         self.awake.clear()
+        self.pacing.searching.clear()
+
+    def sleep(self, queue: Queue) -> None:
+        """All of its line is parked."""
+        del self.awake[queue]
+        if queue not in self.next_up:
+            self.pacing.searching.discard(queue)
 
     def rouse_neighbours(self, queue: Queue) -> list[Queue]:
         """Wake the stalled queues that share a flavor with this one, since they may guard it or yield to it."""

@@ -10,13 +10,13 @@ from kuota.scheduling.catalog import Catalog
 from kuota.scheduling.cycle import Cycle
 from kuota.scheduling.entries import Admit, Decision, Entry, Grant, Ticket
 from kuota.scheduling.growth import better_shapes
+from kuota.scheduling.pacing import TICK_SECONDS
 from kuota.scheduling.queues import Local, Queue, Tree
 from kuota.scheduling.quota import PLANNED
 from kuota.scheduling.reasons import VACATING, Reason
-from kuota.scheduling.rota import RIVALS_EVERY_SECONDS
 
 # An alarm for a tree names one of its queues.
-_REVISIT, _RIVALS = "revisit/", "rivals/"
+_REVISIT, _TICK = "revisit/", "tick/"
 
 
 class Scheduler:
@@ -52,7 +52,7 @@ class Scheduler:
             if uid in self.entries:
                 self._ring(self.entries[uid], now)
             elif queue := self.catalog.queues.get(uid.partition("/")[2]):
-                self._ring_for(queue.tree, rivals_only=uid.startswith(_RIVALS))
+                self._ring_for(queue.tree, tick=uid.startswith(_TICK))
         if books.due:
             tree = next(iter(books.due))
             del books.due[tree]
@@ -60,9 +60,8 @@ class Scheduler:
             if tree.revisit_at < math.inf:
                 self._set_alarm(tree.revisit_at, _REVISIT + tree.queues[0].name)
                 tree.revisit_at = math.inf
-            if self.config.fair_sharing and tree.rota.rivals_left:
-                tick = math.floor(now / RIVALS_EVERY_SECONDS + 1.5)  # Cycles that are close in time share an alarm.
-                self._set_alarm(tick * RIVALS_EVERY_SECONDS, _RIVALS + tree.queues[0].name)
+            if tree.rota.pacing.owed:
+                self._set_alarm((now // TICK_SECONDS + 1) * TICK_SECONDS, _TICK + tree.queues[0].name)
         else:
             self._cycle.explain_some()
         decisions, books.decisions = books.decisions, []
@@ -210,9 +209,9 @@ class Scheduler:
             self._alarm_set.add(alarm)
             heappush(self._alarms, alarm)
 
-    def _ring_for(self, tree: Tree, rivals_only: bool) -> None:
-        if rivals_only:
-            tree.rota.offer(tree.rota.take_rivals())
+    def _ring_for(self, tree: Tree, tick: bool) -> None:
+        if tick:
+            tree.rota.offer(tree.rota.pacing.tick())
             self.books.due[tree] = None
         else:
             self.books.wake(tree)

@@ -1,6 +1,6 @@
 """A set-up: the queues, and perhaps a Configuration, that a trace is played against."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
@@ -19,14 +19,8 @@ from kuota.api.names import GROUP
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor, WorkloadPriorityClass
 from kuota.api.resources import OLD_VERSION, STORED_VERSION
 
-_KINDS: dict[str, tuple[type[Object], Callable[[Any], Iterator[str]]]] = {
-    "ResourceFlavor": (ResourceFlavor, validation.flavor_problems),
-    "ClusterQueue": (ClusterQueue, validation.cluster_queue_problems),
-    "Cohort": (Cohort, validation.cohort_problems),
-    "LocalQueue": (LocalQueue, validation.local_queue_problems),
-    "AdmissionCheck": (AdmissionCheck, validation.check_problems),
-    "WorkloadPriorityClass": (WorkloadPriorityClass, lambda _: iter(())),
-}
+_MODELS = (ResourceFlavor, ClusterQueue, Cohort, LocalQueue, AdmissionCheck, WorkloadPriorityClass)
+_KINDS: dict[str, type[Object]] = {model.__name__: model for model in _MODELS}
 _WITHOUT_EFFECT = ("ProvisioningRequestConfig",)
 
 
@@ -78,13 +72,13 @@ def _typed(kind: str, obj: Json) -> Object:
             "this kind cannot be simulated"
             + "".join(f"; did you mean {k}?" for k in get_close_matches(kind, _KINDS, 1))
         )
-    model, problems_of = _KINDS[kind]
+    model, problems = _KINDS[kind], list(validation.old_version_problems(obj))
     obj.pop("status", None)
     typed = msgspec.convert(to_stored(obj), model)
     typed.metadata.namespace = (typed.metadata.namespace or "default") if model is LocalQueue else ""
-    problems = [
+    problems += [
         *_unknown_fields(obj, typed),
-        *problems_of(typed),
+        *validation.object_problems(typed),
         *(["metadata.name is missing"] * (not typed.metadata.name)),
     ]
     if problems:

@@ -1,13 +1,13 @@
 """Checks each object by itself, and reads those that matter into their types."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
 from kuota.api import names, validation
 from kuota.api.conversion import to_stored
-from kuota.api.documents import clone, dig, without_nulls
+from kuota.api.documents import clone, without_nulls
 from kuota.api.meta import Model, Object
 from kuota.api.pods import LimitRange, ResourceList, RuntimeClass
 from kuota.cli.check.findings import Finding, Item, Key
@@ -22,16 +22,6 @@ class Node(Object):
     status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
 
 
-_RULES: dict[str, Callable[[Any], Iterator[str]]] = {
-    "AdmissionCheck": validation.check_problems,
-    "ClusterQueue": validation.cluster_queue_problems,
-    "Cohort": validation.cohort_problems,
-    "LocalQueue": validation.local_queue_problems,
-    "MultiKueueCluster": validation.worker_problems,
-    "MultiKueueConfig": validation.fleet_problems,
-    "ResourceFlavor": validation.flavor_problems,
-    "Workload": validation.workload_problems,
-}
 _BUILT_IN: dict[tuple[str, str], type[Object]] = {
     ("", "LimitRange"): LimitRange,
     ("", "Namespace"): Object,
@@ -79,12 +69,11 @@ def read(item: Item) -> tuple[Read, list[Finding]]:
         problems = list(_metadata_problems(msgspec.convert(obj, Object)))
         if ours and not item.live:
             problems += schema_problems(obj)
-        if dig(obj, "spec.admissionChecks") and dig(obj, "spec.admissionChecksStrategy"):
-            problems.append("spec.admissionChecks: cannot be combined with admissionChecksStrategy")
+        problems += validation.old_version_problems(obj)
         if not problems:
             model = KINDS[kind].model if ours else _BUILT_IN.get((group, kind), Object)
             typed = msgspec.json.decode(msgspec.json.encode(to_stored(clone(obj))), type=model)
-            problems += _RULES[kind](typed) if ours and kind in _RULES else ()
+            problems += validation.object_problems(typed)
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at `$.")
         problems = [f"{field.rstrip('`').replace('[...]', '')}: {problem}" if field else problem]

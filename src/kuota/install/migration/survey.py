@@ -1,7 +1,7 @@
 """Finds, without writing anything, what a cluster uses that kuota lacks."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,7 +9,7 @@ from kuota.api import names, resources, validation
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Resource
+from kuota.api.meta import Object, Resource
 from kuota.install import kinds
 from kuota.install.crds import DEFINITIONS
 from kuota.install.inventory import listed, listed_as_stored
@@ -17,16 +17,6 @@ from kuota.jobs.base import true_condition
 from kuota.jobs.registry import LACKING, Frameworks, frameworks_of
 from kuota.kube.client import Client
 
-_VALIDATORS: dict[Resource, Callable[[Any], Iterator[str]]] = {
-    resources.FLAVORS: validation.flavor_problems,
-    resources.CLUSTER_QUEUES: validation.cluster_queue_problems,
-    resources.COHORTS: validation.cohort_problems,
-    resources.LOCAL_QUEUES: validation.local_queue_problems,
-    resources.ADMISSION_CHECKS: validation.check_problems,
-    resources.FLEETS: validation.fleet_problems,
-    resources.WORKERS: validation.worker_problems,
-    resources.WORKLOADS: validation.workload_problems,
-}
 _VERSIONS = {resources.OLD_VERSION, resources.STORED_VERSION}
 
 
@@ -74,8 +64,8 @@ def _object_problems(stock: Stock, frameworks: Frameworks) -> Iterator[str]:
     for resource, model, *_ in DEFINITIONS:
         for obj in filter(_is_live, stock.objects[resource]):
             try:
-                parsed: object = msgspec.json.decode(msgspec.json.encode(obj), type=model)
-                problems = list(_VALIDATORS[resource](parsed)) if resource in _VALIDATORS else []
+                parsed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=model)
+                problems = list(validation.object_problems(parsed))
             except (msgspec.ValidationError, InvalidError) as error:
                 problems = [str(error).replace("`$.", "`")]
             if resource is resources.WORKLOADS:
