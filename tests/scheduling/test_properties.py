@@ -207,6 +207,6 @@ def test_random_events_keep_every_promise(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_shortcuts_for_long_lines_and_large_trees_strand_nobody(seed, monkeypatch):
-    monkeypatch.setattr("kuota.scheduling.cycle._MANY_BATCHES", 1)
+    monkeypatch.setattr("kuota.scheduling.long_lines._MANY_BATCHES", 1)
     monkeypatch.setattr("kuota.scheduling.pacing.AT_ONCE", 1)
     test_random_events_keep_every_promise(seed)

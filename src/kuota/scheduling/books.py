@@ -5,7 +5,7 @@ from kuota.scheduling.entries import Decision, Entry, Grant, Wait
 from kuota.scheduling.line import Batch
 from kuota.scheduling.queues import Local, Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
-from kuota.scheduling.reasons import Reason
+from kuota.scheduling.reasons import NoRoom, Reason
 from kuota.scheduling.run_times import RunTime, gpus_in
 
 _HOPELESS = ("ExceedsMaxQuota", "NoMatchingFlavor")
@@ -17,7 +17,6 @@ class Books:
         self.due: dict[Tree, None] = {}  # trees that need a cycle
         self.decisions: list[Decision] = []
         self.changed: set[Queue | Local] = set()  # whose counts or usage changed
-        self.unexplained: dict[Batch, Queue] = {}  # parked without a turn, and still to be told why
         self.lined_up_in: dict[Entry, Queue] = {}
 
     def local_of(self, entry: Entry) -> Local:
@@ -43,7 +42,7 @@ class Books:
         self.lined_up_in[entry] = queue
         batch = queue.line.add(entry, local.key if queue.takes_turns else "")
         queue.tree.rota.join(queue)
-        queue.tree.rota.pacing.favour(queue)
+        queue.tree.rota.pacing.put_off([queue])
         self._stir(queue, new_head=(first := _is_head(entry, queue)))
         if queue.strict:
             self.tell(entry, None if first else queue.behind)
@@ -100,7 +99,6 @@ class Books:
             del queue.holders[entry], local.holders[entry]
             self.changed.update((queue, local))
             if _shrinks(old, grant):
-                queue.tree.rota.pacing.favour(queue)
                 self.wake(queue.tree, old.usage)
         if grant:
             queue = self.catalog.queue(grant.queue)
@@ -118,15 +116,15 @@ class Books:
         """Record why the head cannot start. Returns whether that lets another have a turn."""
         # Backfill reserves nothing for a Workload that can never fit.
         passable = not queue.strict or (queue.timing.backfill and reason.code in _HOPELESS)
-        self.explain(batch, reason, to_all=passable)
+        self.explain(queue, batch, reason, to_all=passable)
         if passable:
             queue.line.park(batch)
         return passable
 
-    def explain(self, batch: Batch, reason: Reason, to_all: bool = True) -> None:
-        self.unexplained.pop(batch, None)
+    def explain(self, queue: Queue, batch: Batch, reason: Reason, to_all: bool = True) -> None:
         news = batch.reason is None or batch.reason.code != reason.code
         batch.reason = reason
+        (queue.line.vague.discard if isinstance(reason, NoRoom) else queue.line.vague.add)(batch)
         for entry in batch.entries if news and to_all else batch.entries[:1]:
             self.tell(entry, reason)
 

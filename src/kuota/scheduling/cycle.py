@@ -10,19 +10,17 @@ from kuota.scheduling.backfill import Backfill, overrunners
 from kuota.scheduling.books import Books
 from kuota.scheduling.entries import Admit, Entry, Grant, Grow, Preempt
 from kuota.scheduling.growth import larger_grant
-from kuota.scheduling.line import Batch
+from kuota.scheduling.long_lines import LongLines
 from kuota.scheduling.outlook import first_opening
 from kuota.scheduling.planning import Fit, Plan, Planner
 from kuota.scheduling.queues import Queue, Tree
 from kuota.scheduling.quota import HELD, PLANNED, Usage
-from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, NoRoom, Preemption, Yielding
+from kuota.scheduling.reasons import OTHERS_NOT_READY, VACATING, AwaitingFullSize, Preemption, Yielding
 from kuota.scheduling.rota import Rota
 from kuota.scheduling.run_times import Basis, gpus_of
 from kuota.scheduling.turns import Head, owners_first, poorest_first
 from kuota.scheduling.victims import Need, Search, Victim, restore
 
-_MANY_BATCHES = 6
-_EXPLAINED_AT_ONCE = 50
 _VIABLE = (Fit.PREEMPTING, Fit.RECLAIMING, Fit.NOW)
 
 
@@ -36,6 +34,7 @@ class Cycle:
         )
         self._lenient = config.resources.quota_check_strategy == "IgnoreUndeclared"
         self._one_at_a_time = bool(config.wait_for_pods_ready and config.wait_for_pods_ready.block_admission)
+        self.long_lines = LongLines(books, self.planner)
         self.sequence = count()
         self.unready: set[Entry] = set()  # holders whose pods are not ready, where that blocks admission
         self._now = 0.0
@@ -57,13 +56,6 @@ class Cycle:
             if tree.may_grow:
                 tree.may_grow = False
                 self._grow(tree)
-
-    def explain_some(self) -> None:
-        """Work out why a few of the batches that were parked without a turn wait. Call it while no tree is due."""
-        unexplained = self._books.unexplained
-        for batch, queue in [unexplained.popitem() for _ in range(min(len(unexplained), _EXPLAINED_AT_ONCE))]:
-            if batch.entries:
-                self._books.explain(batch, self.planner(batch.entries[0], queue, preempting=False).plan().reason)
 
     def note_readiness(self, entry: Entry, ready: bool) -> None:
         if self._one_at_a_time and not ready:
@@ -113,7 +105,7 @@ class Cycle:
             if (batch := queue.head()) is None:
                 rota.sleep(queue)
                 continue
-            if self._park_hopeless(queue, batch):
+            if self.long_lines.park_hopeless(queue, batch):
                 parked = True
                 continue
             plan = self._plan(batch.entries[0], queue)
@@ -127,24 +119,6 @@ class Cycle:
                 plan = plan._replace(fit=Fit.BLOCKED)
             heads.append(Head(queue, batch, batch.entries[0], plan))
         return heads, parked
-
-    def _park_hopeless(self, queue: Queue, head: Batch) -> bool:
-        """Spares a long line its turns: what its head could not have, nobody behind it can."""
-        if queue.strict or len(queue.line.awake(head.lane)) < _MANY_BATCHES:
-            return False
-        # A stand-in, since the head's own past duels bind nobody else.
-        stand_in = Entry(head.entries[0].ticket._replace(uid=""), head.entries[0].arrival)
-        planner = self.planner(stand_in, queue, preempting=queue.tree.rota.pacing.may_search(queue))
-        floor = queue.line.floor(head.lane)
-        for resource, amount in reversed(head.least.items()):  # By name, GPUs come after CPUs and memory.
-            if planner.could_have(resource, amount):
-                continue
-            if (least := floor.get(resource, 0)) < amount and not planner.could_have(resource, least):
-                amount = least
-            parked = queue.line.park_needing(head.lane, resource, amount)
-            self._books.unexplained |= {batch: queue for batch in parked if not isinstance(batch.reason, NoRoom)}
-            return True
-        return False
 
     def _plan(self, entry: Entry, queue: Queue) -> Plan:
         planner = self.planner(entry, queue, preempting=queue.tree.rota.pacing.may_search(queue))
@@ -179,6 +153,8 @@ class Cycle:
                     queue.tree.rota.expectant[queue] = None
                 changed |= self._books.refuse(queue, batch, plan.reason)
                 continue
+            if preempted and guarded:
+                break  # A new plan would take what is guarded for used, and evict more than it needs to.
             if preempted:  # The plan may have counted on those victims, and one of them may be ahead of it now.
                 plan = self._plan(entry, queue)
                 if plan.fit not in _VIABLE or queue.head() is not batch or batch.entries[0] is not entry:
@@ -218,8 +194,7 @@ class Cycle:
         return passed
 
     def _stall(self, head: Head, guard: Queue) -> None:
-        head.batch.reason = Yielding(guard.name)
-        self._books.tell(head.entry, head.batch.reason)
+        self._books.explain(head.queue, head.batch, Yielding(guard.name), to_all=False)
         for entry in head.queue.line:
             if entry.told is None:
                 self._books.tell(entry, head.queue.behind)
@@ -247,6 +222,7 @@ class Cycle:
             else:  # It was only waiting for victims of its own.
                 books.enqueue(victim)
         books.claim(entry, queue, plan.grant)
+        queue.tree.rota.pacing.note_preemption(queue)
         entry.since = (self._now, next(self.sequence))
         books.tell(entry, VACATING)
 

@@ -41,6 +41,7 @@ class _Lane:
 
 class Line:
     def __init__(self) -> None:
+        self.vague: set[Batch] = set()  # those whose reason, if they have one, is not a lack of room
         self._lanes: dict[str, _Lane] = {}
         self._batches: dict[Hashable, Batch] = {}
         self._batch_of: dict[Entry, Batch] = {}
@@ -80,6 +81,7 @@ class Line:
             _discard(lane.awake, batch)
         else:
             lane.floor = None
+            self.vague.add(batch)
         batch.entries.insert(0, entry)
         insort(lane.batches, batch, key=_ORDER)
         insort(lane.awake, batch, key=_ORDER)
@@ -99,6 +101,7 @@ class Line:
         else:
             del self._batches[_likeness(entry, batch.lane)]
             lane.floor = None
+            self.vague.discard(batch)
             if not lane.batches:
                 del self._lanes[batch.lane]
 
@@ -116,8 +119,11 @@ class Line:
     def park_needing(self, lane_name: str, resource: str, amount: int) -> list[Batch]:
         """Park the batches that need at least this much, and return them."""
         lane = self._lanes[lane_name]
-        parked = [batch for batch in lane.awake if batch.least.get(resource, 0) >= amount]
-        lane.awake = [batch for batch in lane.awake if batch.least.get(resource, 0) < amount]
+        if amount <= self.floor(lane_name).get(resource, 0):
+            parked, lane.awake = lane.awake, []
+        else:
+            parked = [batch for batch in lane.awake if batch.least.get(resource, 0) >= amount]
+            lane.awake = [batch for batch in lane.awake if batch.least.get(resource, 0) < amount]
         return parked
 
     def wake(self) -> None:

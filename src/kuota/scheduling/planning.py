@@ -108,15 +108,19 @@ class Planner:
                 reason.protected_until = min(self._protections)
         return Plan(fit, reach, Grant(queue.name, tuple(assignments), usage, shape), victims, reason)
 
-    def could_have(self, resource: str, amount: int) -> bool:
-        """Whether any flavor could give this much, whatever else is asked for."""
+    def lacks(self, demand: dict[str, int]) -> str | None:
+        """A resource of which no flavor could give this much, even if nothing else were asked for."""
         queue = self._queue
-        if resource not in queue.group_of:
-            return self._lenient or not amount
-        slots = ((flavor.name, resource) for flavor in queue.flavors[queue.group_of[resource]])
-        could = any(self._assess(slot, amount, []).fit > Fit.BLOCKED for slot in slots)
-        queue.tree.revisit(min(self._protections, default=math.inf))
-        return could
+        for resource, amount in reversed(demand.items()):  # By name, GPUs come after CPUs and memory.
+            if resource not in queue.group_of:
+                continue
+            for flavor in queue.flavors[queue.group_of[resource]]:
+                if self._assess((flavor.name, resource), amount, []).fit > Fit.BLOCKED:
+                    break
+            else:
+                queue.tree.revisit(min(self._protections, default=math.inf))
+                return resource
+        return None
 
     def likely_grant(self, shape: Shape) -> Grant:
         """Where pods of this shape are probably running, whether or not there is quota for them."""
@@ -190,7 +194,7 @@ class Planner:
             return _Option(Fit.NEVER)
         lender = queue.lender(slot, amount)
         planned = max(0, queue.free(slot, PLANNED))
-        free = min(planned, max(0, queue.free(slot, HELD)))
+        free = planned and min(planned, max(0, queue.free(slot, HELD)))
         if amount <= free:
             return _Option(Fit.NOW, lender.height)
         lacks.append(Shortage(*slot, amount, free, queue.ceiling[slot]))

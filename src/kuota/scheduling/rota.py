@@ -62,8 +62,7 @@ class Rota:
             concerned |= {queue: None for queue in _among(self._with_flavor, self._taken) if queue.preempts}
         self._freed, self._taken, self._released, self._anything = set(), set(), False, False
         rivals = self.pacing.reclaimers if fair else {}  # Shares span flavors.
-        if self.pacing.needed:
-            self.pacing.put_off(concerned | rivals)
+        self.pacing.put_off(concerned | rivals)
         return list(concerned if self.pacing.needed else concerned | rivals)
 
     def offer(self, queues: Iterable[Queue]) -> None:
@@ -92,7 +91,7 @@ class Rota:
         """All of its line is parked."""
         del self.awake[queue]
         if queue not in self.next_up:
-            self.pacing.searching.discard(queue)
+            self.pacing.searching.pop(queue, None)
 
     def rouse_neighbours(self, queue: Queue) -> list[Queue]:
         """Wake the stalled queues that share a flavor with this one, since they may guard it or yield to it."""

@@ -32,7 +32,7 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return bool(self.books.due or self.books.decisions or self.books.unexplained) or self.catalog.stale
+        return bool(self.books.due or self.books.decisions or self._cycle.long_lines.unexplained) or self.catalog.stale
 
     @property
     def next_alarm(self) -> float | None:
@@ -63,7 +63,7 @@ class Scheduler:
             if tree.rota.pacing.owed:
                 self._set_alarm((now // TICK_SECONDS + 1) * TICK_SECONDS, _TICK + tree.queues[0].name)
         else:
-            self._cycle.explain_some()
+            self._cycle.long_lines.explain_some()
         decisions, books.decisions = books.decisions, []
         for decision in decisions:
             if isinstance(decision, Admit) and decision.ticket.uid in self.entries:
@@ -81,13 +81,15 @@ class Scheduler:
             self.books.await_claim(entry)
             self._cycle.note_readiness(entry, ready=True)
             return
-        if entry.planned or not entry.held:  # It is not merely back from an eviction.
-            self._note_news(entry.ticket)
+        before, evicted = entry.ticket, entry.held and not entry.planned
         self._vacate(entry)
         entry.ticket, entry.holding_out = ticket, ticket.shrink_at > 0
         if entry.holding_out:
             self._set_alarm(ticket.shrink_at, ticket.uid)
         self.books.enqueue(entry)
+        if not evicted:
+            self._note_news(before)
+            self._note_news(ticket)
 
     def hold(
         self,
@@ -246,8 +248,9 @@ class Scheduler:
         self.catalog.prune(self.books.local_of(entry))
 
     def _note_news(self, ticket: Ticket) -> None:
-        """Something came from outside, so old duels may be fought again."""
+        """Something came from outside, so old duels may be fought again, and its queue searches at once."""
         local = self.catalog.locals.get(ticket.local_queue)
         if local and (queue := self.catalog.queue_behind(local)):
+            queue.tree.rota.pacing.favour(queue)
             while queue.tree.duels:
                 queue.tree.rota.note_taken(queue.tree.duels.popitem()[1])
