@@ -14,11 +14,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import requests
 import yaml
 
+from kuota.scheduling.forecast import Forecast
+from kuota.scheduling.run_times import Basis, RunTime
 from tests.builders import GPU, KUEUE, cluster_queue, job, kueue
-from tests.harness import Cluster, Space
+from tests.cluster.test_provisioning import provisioned_queue
+from tests.cluster.test_watching import dashboard
+from tests.harness import Cluster, Space, condition, eventually
 from tests.kinds import KINDS, pytorchjob, runtime
+from tests.scheduling.world import World
 
 QUOTA = {GPU: 1, "cpu": 1000, "memory": "1Pi"}
 HOUR = {"kuota.dev/expected-runtime": "1h"}
@@ -40,10 +46,14 @@ def typical_ms(action, times=15):
     return f"{statistics.median(once() for _ in range(times)):.1f} ms"
 
 
-def submit(space, manifests, count, field):
-    """Until the queue's status counts them all."""
+def create_all(space, manifests):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda manifest: space.cluster.create(manifest, space.name), manifests))
+
+
+def submit(space, manifests, count, field):
+    """Until the queue's status counts them all."""
+    create_all(space, manifests)
     while space.get("LocalQueue", "main").get("status", {}).get(field) != count:
         time.sleep(0.05)
 
@@ -60,6 +70,34 @@ def kinds(cluster, count, figures):
     ranged = [pytorchjob(f"j{n}", workers=15, annotations={"kuota.dev/gpus": "2-16"}) for n in range(count)]
     with timed(figures, "queue a tenth as many resizable PyTorchJobs"):
         submit(space, ranged, count, "pendingWorkloads")
+
+
+def provisioning(cluster, count, figures):
+    space = Space(cluster, "provisioned")
+    provisioned_queue(space, gpus=count)
+    eventually(lambda: condition(space.get("LocalQueue", "main"), "Active")[0], "True")
+    with timed(figures, "ask the autoscaler for a tenth as many"):
+        create_all(space, [job(f"j{n}", gpus=1) for n in range(count)])
+        eventually(lambda: len(space.names("ProvisioningRequest")), count, seconds=600)
+
+
+def estimates(count, figures):
+    """On the pure scheduler, since the commands do not wait long for them."""
+    world = World(cluster_queue("main", 64))
+    for n in range(count):
+        ticket = world.ticket(f"j{n}", "main", priority=n % 3, gpus=1 + n * 7 % 16)
+        world.scheduler.submit(ticket._replace(run_time=RunTime(600 + n * 37 % 7200, Basis.DECLARED)))
+    world.settle()
+    with timed(figures, "estimate every start"):
+        Forecast(world.scheduler, "main", world.now).run()
+
+
+def browse(cluster, space, workload, figures):
+    with dashboard(cluster) as url, requests.Session() as http:
+        http.trust_env = False
+        for name, path in (("overview", "overview"), ("page of a job", f"jobs/{space.name}/{workload}")):
+            address = f"{url}api/{path}"
+            figures[f"the dashboard's {name}"] = typical_ms(lambda at=address: http.get(at).raise_for_status(), 5)
 
 
 def backlog(cluster, count, figures):
@@ -80,6 +118,7 @@ def backlog(cluster, count, figures):
     for command in (("explain", f"job/j{count}", "-n", space.name), ("status", "-A"), ("usage",)):
         with timed(figures, f"kuota {command[0]}"):
             cluster.kuota(*command)
+    browse(cluster, space, space.workload(f"j{count}")["metadata"]["name"], figures)
     rss = psutil.Process(cluster.box.processes.running["kuota"].pid).memory_info().rss
     figures["the controller's memory"] = f"{rss / 2**20:.0f} MiB"
     return jobs
@@ -107,6 +146,8 @@ def measure(count):
         cluster.furnish()
         offline(cluster, backlog(cluster, count, figures), figures)
         kinds(cluster, max(1, count // 10), figures)
+        provisioning(cluster, max(1, count // 10), figures)
+    estimates(count, figures)
     return figures
 
 

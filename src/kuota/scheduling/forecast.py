@@ -100,7 +100,3 @@ class Forecast:
 
     def _rests_on(self) -> str:
         return " and ".join(basis for basis in Basis if basis in self._bases) or "the queue as it stands"
-
-
-def estimate_starts(scheduler: Scheduler, cluster_queue: str, now: float) -> dict[str, Estimate]:
-    return Forecast(scheduler, cluster_queue, now).run()
