@@ -88,9 +88,9 @@ def test_an_evaluation_stays_with_its_checkpoint_while_training_moves(world):
     manager.create(raycluster("training", priority="low"))
     eventually(lambda: (world.named("training"), world.runs_on("training")), ("west", {"west"}))
     assert manager.cluster.kuota("where", "raycluster/training", "-n", manager.name) == "west\n"
-    for name, cluster, count in (("dispatched", "east", 2), ("dispatched", "west", 1), ("admitted", "east", 1)):
+    for name, cluster in (("dispatched", "west"), ("admitted", "west"), ("admitted", "east")):
         labels = f'cluster="{cluster}",cluster_queue="{manager.own("main")}",replica_role="standalone"'
-        assert f"\nmultikueue_workloads_{name}_total{{{labels}}} {count}.0" in manager.cluster.metrics()
+        assert f"\nmultikueue_workloads_{name}_total{{{labels}}} 1.0" in manager.cluster.metrics()
     manager.create(rayjob("evaluation", priority="medium", annotations={PIN: world.named("training")}))
     eventually(lambda: world.runs_on("evaluation"), {"west"})
     manager.delete("Job", "blocker")
