@@ -1,6 +1,6 @@
 """Dispatches Jobs from a manager to two workers, and times that until all have run and reported back.
 
-    python benchmarks/dispatch.py kueue kuota kuota:kueue kueue:kuota
+    python -m benchmarks.dispatch kueue kuota kuota:kueue kueue:kuota
 
 Each argument is a fleet, as MANAGER[:WORKERS]. This builds on the yardstick, which KUOTA_SHARED must hold.
 """
@@ -9,16 +9,10 @@ import argparse
 import asyncio
 import base64
 import json
-import os
-import sys
 import time
 from contextlib import AsyncExitStack
-from pathlib import Path
 
-sys.path.insert(0, str(Path(os.environ.get("KUOTA_SHARED", "../shared"), "yardstick")))
-
-from cluster import running
-from load import Driver, Job, in_parallel
+from benchmarks.yardstick import load, running
 
 GROUP = "kueue.x-k8s.io"
 QUEUE = "c0-q0"
@@ -28,12 +22,12 @@ def kueue(kind, name, **spec):
     return {"apiVersion": f"{GROUP}/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-class WorkerDriver(Driver):
+class WorkerDriver(load.Driver):
     """Completes each Job as soon as it starts."""
 
     def _on_job(self, event, obj):
         name = obj["metadata"]["name"]
-        self.jobs.setdefault(name, Job(name, QUEUE, seconds=0))
+        self.jobs.setdefault(name, load.Job(name, QUEUE, seconds=0))
         super()._on_job(event, obj)
 
 
@@ -57,12 +51,12 @@ async def connect(manager, workers):
 async def measure(fleet, count):
     boss, _, hands = fleet.partition(":")
     async with AsyncExitStack() as stack:
-        manager = Driver(await stack.enter_async_context(running(boss)))
+        manager = load.Driver(await stack.enter_async_context(running(boss)))
         workers = [WorkerDriver(await stack.enter_async_context(running(hands or boss))) for _ in range(2)]
         await asyncio.gather(*(each.queues(cohorts=1, each=1, gpus=100_000) for each in (manager, *workers)))
         await connect(manager.cluster, {f"worker{n}": worker.cluster for n, worker in enumerate(workers)})
         began = time.monotonic()
-        await in_parallel(manager.submit, [Job(f"job-{n}", QUEUE) for n in range(count)])
+        await load.in_parallel(manager.submit, [load.Job(f"job-{n}", QUEUE) for n in range(count)])
         await manager.cluster.until(lambda: sum(w.started for w in workers) >= count, 600, "every Job started")
         dispatched = time.monotonic() - began
         await manager.cluster.until(lambda: manager.finished_workloads() == count, 600, "every Job reported back")

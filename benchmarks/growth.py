@@ -1,6 +1,6 @@
 """Runs the yardstick's backlog, then times webhooks and Lease renewals while kuota starts on it once more.
 
-    python benchmarks/growth.py --scale 10
+    python -m benchmarks.growth --scale 10
 
 This builds on the yardstick, which KUOTA_SHARED must hold.
 """
@@ -8,19 +8,13 @@ This builds on the yardstick, which KUOTA_SHARED must hold.
 import argparse
 import asyncio
 import json
-import os
 import random
 import statistics
-import sys
 import time
 from datetime import datetime
 from itertools import pairwise
-from pathlib import Path
 
-sys.path.insert(0, str(Path(os.environ.get("KUOTA_SHARED", "../shared"), "yardstick")))
-
-from cluster import running
-from load import JOBS, Driver, Job, backlog
+from benchmarks.yardstick import load, running
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kueue-system/leases"
 
@@ -37,7 +31,7 @@ async def start_up(driver):
     await cluster.start_controller()
     while time.monotonic() < last_idle + 5:
         began = time.monotonic()
-        await cluster.call("POST", f"{JOBS}?dryRun=All", Job("probe", "c0-q0").manifest())
+        await cluster.call("POST", f"{load.JOBS}?dryRun=All", load.Job("probe", "c0-q0").manifest())
         calls.append(1000 * (time.monotonic() - began))
         last_idle = time.monotonic() if driver.started == started else last_idle
         await asyncio.sleep(0.05)
@@ -55,8 +49,8 @@ async def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     async with running("kuota") as cluster:
-        driver = Driver(cluster)
-        for phase in (backlog(driver, options.scale, random.Random(options.seed)), start_up(driver)):
+        driver = load.Driver(cluster)
+        for phase in (load.backlog(driver, options.scale, random.Random(options.seed)), start_up(driver)):
             for name, figure in (await phase).items():
                 print(f"{name:38}{figure:10.1f}", flush=True)
 
