@@ -30,7 +30,8 @@ from kuota.insight.overview import overview
 from kuota.insight.scene import Scene
 from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
 from kuota.jobs.base import Job, UnqueueableError
-from kuota.jobs.pods import Pod, PodGroup
+from kuota.jobs.pod_groups import PodGroup
+from kuota.jobs.pods import Pod
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment
 from kuota.scheduling.entries import Ticket

@@ -17,7 +17,8 @@ from kuota.controller.discovery import Discovery
 from kuota.controller.job_probe import JobProbe
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.batch import BatchJob
-from kuota.jobs.pods import Pod, PodGroup
+from kuota.jobs.pod_groups import PodGroup
+from kuota.jobs.pods import Pod
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment, StatefulSet
 from kuota.kube.client import Client

@@ -16,7 +16,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.tickets import charged_counts
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress, UnqueueableError
-from kuota.jobs.pods import PodGroup
+from kuota.jobs.pod_groups import PodGroup
 from kuota.jobs.resizable import ResizableJob
 
 _PASSED_ON = (

@@ -16,7 +16,7 @@ from kuota.controller.status import BY_EDIT, Draft
 from kuota.controller.strays import Strays
 from kuota.controller.workload_keeper import WorkloadKeeper
 from kuota.jobs.base import Job, Progress, UnqueueableError
-from kuota.jobs.pods import PodGroup
+from kuota.jobs.pod_groups import PodGroup
 from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import ApiError
 from kuota.kube.workqueue import Lane, WorkQueue, in_slices

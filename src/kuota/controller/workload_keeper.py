@@ -11,7 +11,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.job_workload import Describer, mismatch
 from kuota.controller.status import Draft
 from kuota.jobs.base import Job, Progress, UnqueueableError
-from kuota.jobs.pods import PodGroup
+from kuota.jobs.pod_groups import PodGroup
 from kuota.kube.client import ApiError
 
 
