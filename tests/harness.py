@@ -226,9 +226,7 @@ class Cluster:
             return len(deaths)
 
         def on_write(request):
-            at_start = "/kueue-system/workloads" in request.path  # the barrier, which every start has to pass
-            chosen = any(f"/{plural}" in request.path for plural in plurals) and not at_start
-            if chosen and "kuota" in self.box.processes.running:
+            if any(f"/{plural}" in request.path for plural in plurals) and "kuota" in self.box.processes.running:
                 self.box.processes.running["kuota"].kill()
 
         with self.behind_proxy() as proxy:

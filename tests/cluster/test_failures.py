@@ -101,7 +101,7 @@ def test_the_stopping_pods_of_a_deleted_workload_are_still_charged_after_a_crash
     eventually(space.running, {"next"})
 
 
-def test_a_start_leaves_no_barrier_behind_and_survives_one_that_was_left(space):
+def test_a_start_passes_the_barrier_and_clears_away_one_that_was_left(space):
     cluster = space.cluster
     cluster.create(workload("kuota-barrier"), "kueue-system")
     logged = len(cluster.log())

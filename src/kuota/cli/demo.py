@@ -68,7 +68,11 @@ async def play() -> None:
         with Live(console=console, auto_refresh=False) as live:
 
             def show(_: Workload | None, workload: Workload | None) -> None:
-                if workload and (row := _row(workload)).why + row.state != "Waiting":
+                if (
+                    workload
+                    and workload.metadata.owner_references
+                    and (row := _row(workload)).why + row.state != "Waiting"
+                ):
                     before, rows[row.job] = rows.get(row.job), row
                     live.update(_picture(list(rows.values())), refresh=True)
                     if not console.is_terminal and (before is None or before.state != row.state):
