@@ -83,7 +83,7 @@ def connected(world, name):
 def test_an_evaluation_stays_with_its_checkpoint_while_training_moves(world):
     manager, west = world.manager, world.west
     world.queues(west=4, east=4)
-    manager.create(job("blocker", annotations={PIN: "east"}, gpus=4))
+    manager.create(job("blocker", priority="high", annotations={PIN: "east"}, gpus=4))
     eventually(lambda: world.runs_on("blocker"), {"east"})
     manager.create(raycluster("training", priority="low"))
     eventually(lambda: (world.named("training"), world.runs_on("training")), ("west", {"west"}))
