@@ -49,7 +49,9 @@ VERSIONS = {
 
 class Refused(Exception):
     def __init__(self, reply):
-        super().__init__(reply.json().get("message"))
+        # The aggregator answers in plain text while it holds an APIService to be unavailable.
+        as_json = reply.headers.get("Content-Type", "").startswith("application/json")
+        super().__init__(reply.json().get("message") if as_json else reply.text)
         self.status = reply.status_code
 
 
