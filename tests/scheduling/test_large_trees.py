@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from kuota.scheduling.forecast import Forecast
 from kuota.scheduling.pacing import AT_ONCE
 from kuota.scheduling.planning import Planner
 from kuota.scheduling.reasons import Preemption
@@ -95,6 +96,7 @@ def test_a_job_that_keeps_losing_to_fair_sharing_gets_a_respite_but_not_from_the
         world.end(name)
     world.submit("third", "small", gpus=1)
     assert world.evictions["loser"] == 2 and "protected until" in str(world.reason("third"))
+    assert Forecast(world.scheduler, "small", world.now).run()["third"].start == 1200
     world.wait_until(1200)
     assert set(world.running) == {"third"}
     world.end("third")

@@ -31,7 +31,9 @@ class Forecast:
         locals_ = [local for queue in tree.queues for local in queue.locals.values()]
         holders = [entry for queue in tree.queues for entry in queue.holders]
         self._holders = [(entry.ticket, entry.held, entry.since, entry.started, entry.planned) for entry in holders]
-        self._waiting = [(entry.arrival, entry.ticket) for local in locals_ for entry in local.waiting]
+        waiting = [entry for local in locals_ for entry in local.waiting]
+        self._waiting = [(entry.arrival, entry.ticket) for entry in waiting]
+        self._losses = {e.ticket.uid: e.fair_share_losses for e in (*holders, *waiting) if e.fair_share_losses}
         self._endings: list[tuple[float, str, float]] = []  # a heap of end, UID and start
         self._bases: set[Basis] = set()
         self._unknown = 0  # jobs that are taken to run for ever
@@ -47,6 +49,8 @@ class Forecast:
                 copy.hold(ticket._replace(shapes=shapes), grant, since[0], started=started)
         for _, ticket in sorted(self._waiting, key=lambda pair: pair[0]):
             copy.submit(ticket)
+        for uid in self._losses.keys() & copy.entries.keys():
+            copy.entries[uid].fair_share_losses = self._losses[uid]
         return copy
 
     def run(self, only: Collection[str] = ()) -> dict[str, Estimate]:
