@@ -1,15 +1,16 @@
 """Keeps the queues and their trees in step with the objects that an admin edits."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from kuota.api import quantity, validation
-from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
+from kuota.api.checks import AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
 from kuota.api.times import render_time
 from kuota.api.timing import Budget, Timing, timing_of, timing_problems
+from kuota.scheduling import faults
 from kuota.scheduling.flavors import Flavor
 from kuota.scheduling.past_usage import PastUsage
 from kuota.scheduling.queues import Inactive, Local, Queue, Tree
@@ -17,7 +18,6 @@ from kuota.scheduling.quota import Node, recompute
 from kuota.scheduling.reasons import Obstacle
 from kuota.scheduling.run_times import History
 
-MAX_TREE_DEPTH = 64
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -178,7 +178,7 @@ class Catalog:
     def _set_queue(self, queue: Queue, obj: ClusterQueue | None) -> None:
         queue.exists = obj is not None
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
-        queue.fault = _invalid(validation.cluster_queue_problems(obj)) if obj else None
+        queue.fault = faults.invalid(validation.cluster_queue_problems(obj)) if obj else None
         queue.set_quota(*(([], None) if queue.fault else (spec.resource_groups, spec.fair_sharing)))
         queue.timing = self._read_timing(queue, obj)
         if obj and obj.metadata.deletion_timestamp:
@@ -193,7 +193,7 @@ class Catalog:
             del self.queues[queue.name]
 
     def _set_cohort(self, name: str, obj: Cohort | None) -> None:
-        error = _invalid(validation.cohort_problems(obj), f"cohort {name}: ") if obj else None
+        error = faults.invalid(validation.cohort_problems(obj), f"cohort {name}: ") if obj else None
         spec = obj.spec if obj and not error else CohortSpec()
         _assign(self._cohort_specs, name, spec, obj is not None)
         _assign(self._cohort_errors, name, error, error is not None)
@@ -204,28 +204,12 @@ class Catalog:
         # One edit can make or break a cycle far above other cohorts, so all are linked anew.
         was, self._broken_cohorts = self._broken_cohorts, {}
         for other in list(self.cohorts.values()):
-            if fault := self._ancestry_fault(other.name):
+            if fault := faults.in_ancestry(other.name, self._cohort_specs, self._cohort_errors):
                 self._broken_cohorts[other.name] = fault
             if fault != was.get(other.name):
                 self._edited[other] = None
-            self._attach(other, None if fault else self._parent_name(other.name))
-
-    def _parent_name(self, cohort: str) -> str | None:
-        return self._cohort_specs[cohort].parent_name if cohort in self._cohort_specs else None
-
-    def _ancestry_fault(self, cohort: str) -> Inactive | None:
-        path: list[str] = []
-        name: str | None = cohort
-        while name:
-            if name in path:
-                return Inactive("CohortCycle", "its cohorts form a cycle: " + " -> ".join([*path, name]))
-            if len(path) == MAX_TREE_DEPTH:
-                return Inactive("Invalid", f"its cohorts nest more than {MAX_TREE_DEPTH} deep")
-            if name in self._cohort_errors:
-                return self._cohort_errors[name]
-            path.append(name)
-            name = self._parent_name(name)
-        return None
+            own = self._cohort_specs.get(other.name)
+            self._attach(other, own.parent_name if own and not fault else None)
 
     def _cohort(self, name: str) -> Node:
         if name not in self.cohorts:
@@ -271,38 +255,16 @@ class Catalog:
 
     def _resolve(self, queue: Queue) -> None:
         spec = queue.spec
-        queue.inactive = queue.fault or self._broken_cohorts.get(spec.cohort_name or "") or self._missing_parts(spec)
+        queue.inactive = (
+            queue.fault
+            or self._broken_cohorts.get(spec.cohort_name or "")
+            or faults.in_flavors(spec, self.flavors)
+            or faults.in_checks(spec, self._checks)
+        )
         groups = spec.resource_groups
         queue.group_of = {name: index for index, group in enumerate(groups) for name in group.covered_resources}
         queue.flavor_names = spec.flavor_names
         queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
-
-    def _missing_parts(self, spec: ClusterQueueSpec) -> Inactive | None:
-        flavors, checks = spec.flavor_names, [rule.name for rule in spec.checks]
-        if missing := [name for name in flavors if name not in self.flavors]:
-            return Inactive("FlavorNotFound", f"ResourceFlavor {', '.join(missing)} does not exist")
-        for name in flavors:
-            if self.flavors[name].spec.topology_name:
-                lacking = validation.unsupported("spec.topologyName", "topology-aware placement")
-                return Inactive("TopologyNotFound", f"ResourceFlavor {name}: {lacking}")
-        if missing := [name for name in checks if name not in self._checks]:
-            return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {', '.join(missing)} does not exist")
-        controllers = [self._checks[name].spec.controller_name for name in checks]
-        if MULTIKUEUE_CONTROLLER in controllers:
-            if controllers.count(MULTIKUEUE_CONTROLLER) > 1:
-                return Inactive("MultipleMultiKueueAdmissionChecks", "it has more than one MultiKueue check")
-            if spec.checks[controllers.index(MULTIKUEUE_CONTROLLER)].on_flavors:
-                return Inactive("MultiKueueAdmissionCheckAppliedPerFlavor", "a MultiKueue check cannot have onFlavors")
-            if PROVISIONING_CONTROLLER in controllers:
-                return Inactive("MultiKueueWithProvisioningRequest", "a provisioning check belongs on the workers")
-        if idle := [name for name in checks if not self._checks[name].active]:
-            return Inactive("AdmissionCheckInactive", f"AdmissionCheck {', '.join(idle)} is not active")
-        return None
-
-
-def _invalid(problems: Iterable[str], prefix: str = "") -> Inactive | None:
-    """Objects that were stored before kuota came never passed its webhook."""
-    return Inactive("Invalid", prefix + text) if (text := "; ".join(problems)) else None
 
 
 def _assign(table: dict[K, T], key: K, value: T | None, present: bool) -> None:
