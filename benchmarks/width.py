@@ -26,7 +26,7 @@ from tests.harness import Cluster, Space, condition, eventually
 from tests.kinds import KINDS, pytorchjob, runtime
 from tests.scheduling.world import World
 
-QUOTA = {GPU: 1, "cpu": 1000, "memory": "1Pi"}
+QUOTA = {GPU: 0, "cpu": 1000, "memory": "1Pi"}
 HOUR = {"kuota.dev/expected-runtime": "1h"}
 
 
@@ -59,12 +59,13 @@ def submit(space, manifests, count, field):
 
 
 def kinds(cluster, count, figures):
-    for kind in ("Job", "PyTorchJob", "MPIJob", "JobSet", "TrainJob", "RayJob", "Pod"):
+    for kind, build in KINDS.items():
         space = Space(cluster, kind.lower())
         space.queue(QUOTA)
         space.create(runtime())
+        manifests = [obj for n in range(count) for obj in build(f"j{n}") if obj["kind"] != "TrainingRuntime"]
         with timed(figures, f"queue a tenth as many of {kind}"):
-            submit(space, [KINDS[kind](f"j{n}")[-1] for n in range(count)], count, "pendingWorkloads")
+            submit(space, manifests, count * (2 if kind == "Deployment" else 1), "pendingWorkloads")
     space = Space(cluster, "resized")
     space.queue(QUOTA)
     ranged = [pytorchjob(f"j{n}", workers=15, annotations={"kuota.dev/gpus": "2-16"}) for n in range(count)]
