@@ -1,13 +1,13 @@
 import pytest
 
-from kuota.api.config_file import read_configuration
+from kuota.api.config_file import read_settings
 from kuota.api.errors import InvalidError
 from kuota.jobs.registry import frameworks_of
 
 
 def read(body, version="v1beta2"):
     text = f"apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{body}"
-    config = read_configuration(text.encode(), "config.yaml")
+    config = read_settings([(text.encode(), "config.yaml")]).config
     frameworks_of(config)
     return config
 

@@ -35,10 +35,6 @@ class Settings(NamedTuple):
     document: Json  # one v1beta2 Configuration that says the same
 
 
-def read_configuration(data: bytes, source: str) -> Configuration:
-    return read_settings([(data, source)]).config
-
-
 def read_settings(files: Sequence[tuple[bytes, str]]) -> Settings:
     """Each file is its contents and its name. Later ones go over earlier ones."""
     merged: Json = {}

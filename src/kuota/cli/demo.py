@@ -70,19 +70,16 @@ async def play() -> None:
         with Live(console=console, auto_refresh=False) as live:
 
             def show(_: Workload | None, workload: Workload | None) -> None:
-                if (
-                    workload
-                    and workload.metadata.owner_references
-                    and (row := _row(workload)).why + row.state != "Waiting"
-                ):
-                    before, rows[row.job] = rows.get(row.job), row
-                    live.update(_picture(list(rows.values())), refresh=True)
-                    if not console.is_terminal and (before is None or before.state != row.state):
-                        console.print(
-                            f"  {row.job:13} {row.gpus} GPUs  {row.state:9}{row.why}",
-                            markup=False,
-                            soft_wrap=True,
-                        )
+                if not (workload and workload.metadata.owner_references):
+                    return
+                if (row := _row(workload)).state == "Waiting" and not row.why:  # It has not had its turn yet.
+                    return
+                before, rows[row.job] = rows.get(row.job), row
+                live.update(_picture(list(rows.values())), refresh=True)
+                if not console.is_terminal and (before is None or before.state != row.state):
+                    console.print(
+                        f"  {row.job:13} {row.gpus} GPUs  {row.state:9}{row.why}", markup=False, soft_wrap=True
+                    )
 
             workloads.listeners.append(show)
             watch = asyncio.create_task(workloads.run())

@@ -89,9 +89,8 @@ class Tls:
             certificate = x509.load_pem_x509_certificate(pair[0])
         except (ssl.SSLError, ValueError):
             raise KuotaError("the webhooks' tls.crt and tls.key are not a matching pair in PEM") from None
-        context.verify_mode = (
-            ssl.CERT_OPTIONAL
-        )  # The listener does the asking, but Python shows no answer without this.
+        # The listener does the asking, but Python shows no answer without this.
+        context.verify_mode = ssl.CERT_OPTIONAL
         if front_proxy.authority:
             context.load_verify_locations(cadata=front_proxy.authority)
         if self._pair and pair != self._pair:

@@ -180,14 +180,7 @@ class Provisioning:
         def on_change(old: Object | None, new: Object | None) -> None:
             for obj in filter(None, (old, new)):
                 meta = obj.metadata
-                owner = meta.controller if meta.controller and meta.controller.kind == WORKLOADS.kind else None
-                if name := (
-                    owner.name
-                    if owner
-                    else meta.annotations.get(names.WORKLOAD)
-                    if names.MADE_FOR in meta.annotations
-                    else None
-                ):
+                if name := _workload_of(meta):
                     made = self._made.setdefault(key := object_key(meta.namespace, name), set())
                     (made.add if obj is new else made.discard)((informer, meta.key))
                     if not made:
@@ -195,3 +188,10 @@ class Provisioning:
                     self._work.add(self.reconcile, key, Lane.QUOTA)
 
         informer.subscribe(on_change)
+
+
+def _workload_of(made: Metadata) -> str | None:
+    """A template that was handed over to its request names the Workload in an annotation instead."""
+    if (owner := made.controller) and owner.kind == WORKLOADS.kind:
+        return owner.name
+    return made.annotations.get(names.WORKLOAD) if names.MADE_FOR in made.annotations else None
