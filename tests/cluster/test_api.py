@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from kuota.api.crds import DEFINITIONS, crd
 from kuota.api.manifests import read_manifests
-from kuota.install.crds import DEFINITIONS, crd
 from tests.builders import GPU, KUEUE, SHARED, cluster_queue, group, job, kueue, needs_shared, pod_spec, workload
 from tests.harness import Refused, eventually, read_yaml
 

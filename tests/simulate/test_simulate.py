@@ -110,7 +110,9 @@ def test_mistakes_in_a_trace_are_named(rows, problem):
 @pytest.mark.parametrize(
     ("spec", "problem"),
     [
-        ({"queuingStrategy": "StrictFIFO"}, "spec.queuingStrategy: there is no such field"),
+        ({"queuingStrategy": "StrictFIFO"}, "queuingStrategy: there is no such field; did you mean queueingStrategy"),
+        ({"queueingStrategy": "Strict"}, "spec.queueingStrategy: 'Strict' is not one of"),
+        ({"cohortName": "Team A"}, "spec.cohortName: 'Team A' is not a valid name"),
         ({"flavor": "missing"}, "ResourceFlavor missing does not exist"),
         ({"namespaceSelector": None}, "namespaceSelector"),
     ],
@@ -118,6 +120,10 @@ def test_mistakes_in_a_trace_are_named(rows, problem):
 def test_mistakes_in_the_queues_are_named(spec, problem):
     with pytest.raises(InvalidError, match=problem):
         play("a,q,0,10,1", queues(**spec))
+
+
+def test_a_quota_written_as_a_whole_float_is_read_as_kubectl_sends_it():
+    assert play("a,q,0,10,8", queues(gpus=8.0))[0].end == 10
 
 
 def kuota(*arguments):

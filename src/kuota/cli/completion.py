@@ -52,7 +52,6 @@ def _names(context: click.Context, kind: str) -> list[str]:
 
     from msgspec import json
 
-    from kuota.api.config import Configuration
     from kuota.api.meta import Object
     from kuota.api.resources import NAMESPACES
     from kuota.cli import lookup, runtime
@@ -65,7 +64,7 @@ def _names(context: click.Context, kind: str) -> list[str]:
         resource = lookup.parse_reference(f"{kind}/any")[0] if kind else NAMESPACES
         async with (
             asyncio.timeout(_PATIENCE_SECONDS),
-            runtime.connect(given("kubeconfig"), given("context"), Configuration()) as client,
+            runtime.connect(given("kubeconfig"), given("context")) as client,
         ):
             async for page in pages(
                 client, resource, None, METADATA_LIST, given("namespace") or client.default_namespace

@@ -2,9 +2,10 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+import click
 import uvloop
 
 from kuota.api.config import Configuration
@@ -25,9 +26,22 @@ def run(main: Coroutine[Any, Any, None]) -> bool:
     return uvloop.run(until_signalled())
 
 
-def connect(kubeconfig: str | None, context: str | None, config: Configuration) -> Client:
-    return Client(
-        lambda: load_credentials(kubeconfig, context),
-        config.client_connection.qps,
-        config.client_connection.burst,
-    )
+def connect(kubeconfig: str | None, context: str | None, config: Configuration | None = None) -> Client:
+    limits = (config or Configuration()).client_connection
+    return Client(lambda: load_credentials(kubeconfig, context), limits.qps, limits.burst)
+
+
+def connected(
+    kubeconfig: str | None,
+    context: str | None,
+    work: Callable[[Client], Awaitable[None]],
+    config: Configuration | None = None,
+) -> None:
+    """For a command that ends by itself, and so has failed if a signal ends it."""
+
+    async def main() -> None:
+        async with connect(kubeconfig, context, config) as client:
+            await work(client)
+
+    if not run(main()):
+        raise click.Abort

@@ -8,10 +8,10 @@ from msgspec import json
 
 from kuota.api import resources
 from kuota.api.conversion import to_stored
+from kuota.api.crds import crd_name
 from kuota.api.documents import Json, clone, dig, merge_patch, put
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
-from kuota.install.crds import crd_name
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import pages
 

@@ -4,11 +4,11 @@ import hashlib
 
 from kuota.api import resources
 from kuota.api.config import Configuration, split_address
+from kuota.api.crds import DEFINITIONS, crd, crd_name
 from kuota.api.documents import Json, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
 from kuota.install import aggregation, kinds, rbac
-from kuota.install.crds import DEFINITIONS, crd, crd_name
 from kuota.install.hooks import CONFIGURATION_NAME, CONVERT_PATH, Endpoint
 from kuota.install.kinds import LABELS
 from kuota.install.rendering import render_manifests

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from kuota.api import resources
 from kuota.api.config import Configuration
+from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json
 from kuota.api.meta import Resource
 from kuota.install import aggregation, kinds
-from kuota.install.crds import DEFINITIONS, crd_name
 from kuota.install.hooks import CONFIGURATION_NAME
 from kuota.jobs.jobset import JobSet
 from kuota.jobs.private_runtime import TrainJob

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from kuota.api import names, resources
+from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json, dig, put
 from kuota.install import aggregation, controllers, kinds, objects
-from kuota.install.crds import DEFINITIONS, crd_name
 from kuota.install.hooks import CONFIGURATION_NAME
 from kuota.install.inventory import drop_finalizers, edit_each, listed, listed_as_stored, until
 from kuota.kube.client import ApiError, Client

@@ -5,12 +5,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kuota.api.config import Configuration
+from kuota.api.crds import DEFINITIONS
 from kuota.api.documents import Json, dig
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
 from kuota.api.resources import CRDS, MUTATING_HOOKS, SECRETS, VALIDATING_HOOKS
 from kuota.install import aggregation
-from kuota.install.crds import DEFINITIONS
 from kuota.install.hooks import CONFIGURATION_NAME
 from kuota.kube import certificates
 from kuota.kube.client import ApiError, Client

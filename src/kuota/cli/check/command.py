@@ -19,7 +19,7 @@ from kuota.cli.check.live import Cluster
 from kuota.cli.check.objects import Read
 from kuota.cli.check.sources import Sources
 from kuota.cli.listings import print_document
-from kuota.cli.manage.objects import connected
+from kuota.cli.runtime import connected
 from kuota.cli.terminal import printable
 from kuota.jobs.registry import LACKING, frameworks_of
 from kuota.kube.client import Client

@@ -2,11 +2,11 @@
 
 from kuota.api import names, resources
 from kuota.api.config import Configuration
+from kuota.api.crds import KINDS
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Resource
 from kuota.cli.check.configuration import CONFIG_MAP_NAMES, configuration_in
 from kuota.cli.check.findings import CLUSTER, Finding, Item
-from kuota.cli.check.schemas import KINDS
 from kuota.cli.manage.objects import list_objects
 from kuota.jobs.registry import frameworks_of
 from kuota.jobs.trainjob import CLUSTER_RUNTIMES, RUNTIMES

@@ -1,10 +1,14 @@
 """Installing and running the controller."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from kuota.cli.commands.options import cluster_options, config_option
+
+if TYPE_CHECKING:
+    from kuota.kube.client import Client
 
 _image_option = click.option("--image", help="kuota's container image, built from its Containerfile.")
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
@@ -39,17 +43,15 @@ def install(
         click.echo(render_manifests(objects.installation(config, settings, image)), nl=False)
         return
 
-    async def apply() -> None:
-        async with runtime.connect(kubeconfig, context, config) as client:
-            if image:
-                await installer.install_in_cluster(client, config, settings, image)
-                click.echo(f"Installed. Follow it with: kubectl -n {config.namespace} rollout status deployment/kuota")
-            elif webhook_url:
-                await installer.install_outside(client, config, webhook_url)
-                click.echo("Installed the CRDs and webhooks. Labelled jobs are refused until `kuota run` is up.")
+    async def apply(client: "Client") -> None:
+        if image:
+            await installer.install_in_cluster(client, config, settings, image)
+            click.echo(f"Installed. Follow it with: kubectl -n {config.namespace} rollout status deployment/kuota")
+        elif webhook_url:
+            await installer.install_outside(client, config, webhook_url)
+            click.echo("Installed the CRDs and webhooks. Labelled jobs are refused until `kuota run` is up.")
 
-    if not runtime.run(apply()):
-        raise click.Abort
+    runtime.connected(kubeconfig, context, apply, config)
 
 
 @click.command()
@@ -61,7 +63,6 @@ def run(
     config_file: tuple[Path, ...], register: bool, log_level: str, kubeconfig: str | None, context: str | None
 ) -> None:
     """Run the controller in the foreground."""
-
     from kuota.cli import files, logs, runtime
     from kuota.controller.app import run_controller
     from kuota.install.installer import register_self
@@ -110,16 +111,14 @@ def migrate(
         raise click.UsageError("give --image, --dry-run or --back")
     settings = files.load_settings(config_file)
 
-    async def move() -> None:
-        async with runtime.connect(kubeconfig, context, settings.config) as client:
-            if back:
-                await moving.migrate_back(client, back, yes, timeout)
-            else:
-                given = settings if config_file else None
-                await moving.migrate(client, given, None if dry_run else image, backup_dir, yes, timeout)
+    async def move(client: "Client") -> None:
+        if back:
+            await moving.migrate_back(client, back, yes, timeout)
+        else:
+            given = settings if config_file else None
+            await moving.migrate(client, given, None if dry_run else image, backup_dir, yes, timeout)
 
-    if not runtime.run(move()):
-        raise click.Abort
+    runtime.connected(kubeconfig, context, move, settings.config)
 
 
 @click.command()
@@ -129,14 +128,9 @@ def migrate(
 @cluster_options
 def uninstall(dry_run: bool, yes: bool, timeout: int, kubeconfig: str | None, context: str | None) -> None:
     """Remove kuota and its queues from a cluster. Jobs stay."""
-    from kuota.cli import files, moving, runtime
+    from kuota.cli import moving, runtime
 
-    async def remove() -> None:
-        async with runtime.connect(kubeconfig, context, files.load_configuration(None)) as client:
-            await moving.uninstall(client, dry_run, yes, timeout)
-
-    if not runtime.run(remove()):
-        raise click.Abort
+    runtime.connected(kubeconfig, context, lambda client: moving.uninstall(client, dry_run, yes, timeout))
 
 
 COMMANDS: list[click.Command] = [install, migrate, uninstall, run]

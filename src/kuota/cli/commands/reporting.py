@@ -26,7 +26,6 @@ def usage(
     context: str | None,
 ) -> None:
     """Report resource-hours by queue and namespace."""
-    from kuota.api.config import Configuration
     from kuota.cli import runtime
     from kuota.cli.usage import report
 
@@ -35,11 +34,7 @@ def usage(
     if first > last:
         raise click.BadParameter(f"{first} is after the last day, {last}", param_hint="--since")
 
-    async def show() -> None:
-        async with runtime.connect(kubeconfig, context, Configuration()) as client:
-            await report(client, home, first, last, by, output)
-
-    runtime.run(show())
+    runtime.connected(kubeconfig, context, lambda client: report(client, home, first, last, by, output))
 
 
 COMMANDS: list[click.Command] = [usage]

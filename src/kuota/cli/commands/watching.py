@@ -12,6 +12,7 @@ from kuota.cli.commands.options import cluster_options
 
 if TYPE_CHECKING:
     from kuota.cli.asking import Oracle
+    from kuota.kube.client import Client
 
 
 def _check_namespace(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -48,7 +49,7 @@ def _ask(
 
     async def ask() -> None:
         async with (
-            runtime.connect(kubeconfig, context, files.load_configuration(None)) as client,
+            runtime.connect(kubeconfig, context) as client,
             asking.oracle(client, config if config_file else None, follow) as oracle,
         ):
             await question(oracle)
@@ -122,13 +123,12 @@ def dashboard(namespace: str | None, all_namespaces: bool, port: int, **cluster:
 @cluster_options
 def where(job: str, namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
     """Print the worker cluster that a job runs on."""
-    from kuota.cli import files, lookup, runtime
+    from kuota.cli import lookup, runtime
 
-    async def show() -> None:
-        async with runtime.connect(kubeconfig, context, files.load_configuration(None)) as client:
-            click.echo(await lookup.cluster_of(client, namespace or client.default_namespace, job))
+    async def show(client: "Client") -> None:
+        click.echo(await lookup.cluster_of(client, namespace or client.default_namespace, job))
 
-    runtime.run(show())
+    runtime.connected(kubeconfig, context, show)
 
 
 @click.command("completion")

@@ -11,7 +11,8 @@ from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Resource
 from kuota.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
 from kuota.cli import lookup
-from kuota.cli.manage.objects import checked_name, connected, is_called, report, served, write_params
+from kuota.cli.manage.objects import checked_name, is_called, report, served, write_params
+from kuota.cli.runtime import connected
 from kuota.jobs.registry import frameworks_of
 from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import MERGE_PATCH, Client

@@ -6,13 +6,13 @@ from typing import Any
 from msgspec import json
 
 from kuota.api import resources
+from kuota.api.acceptance import accept
 from kuota.api.conversion import convert
 from kuota.api.documents import Json, without_nulls
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Resource
-from kuota.cli.check import objects
-from kuota.cli.check.findings import Item
-from kuota.cli.manage.objects import checked_name, connected, report, served, write_params
+from kuota.cli.manage.objects import checked_name, report, served, write_params
+from kuota.cli.runtime import connected
 from kuota.kube.client import Client
 
 
@@ -122,8 +122,8 @@ def _create(
     needs_queue: str | None = None,
 ) -> None:
     obj = resource.new(checked_name(name), (namespace or "") * resource.namespaced, spec=without_nulls(spec))
-    if problems := objects.read(Item(obj, ""))[1]:
-        raise InvalidError("; ".join(problem.message for problem in problems))
+    if problems := accept(obj)[1]:
+        raise InvalidError("; ".join(problems))
 
     async def create(client: Client) -> None:
         target = await served(client, resource)

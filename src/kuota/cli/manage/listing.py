@@ -17,7 +17,8 @@ from kuota.api.times import parse_time
 from kuota.api.workload import ADMITTED, FINISHED, Workload
 from kuota.cli import lookup
 from kuota.cli.listings import print_document, print_table
-from kuota.cli.manage.objects import checked_name, connected, is_called, list_objects, qualified_name
+from kuota.cli.manage.objects import checked_name, is_called, list_objects, qualified_name
+from kuota.cli.runtime import connected
 from kuota.install.aggregation import VISIBILITY_GROUP
 from kuota.jobs.base import true_condition
 from kuota.kube.client import ApiError, Client

@@ -1,19 +1,15 @@
 """What the verbs share: kinds by their names, a connection, and printing."""
 
-from collections.abc import Awaitable, Callable
-
 import click
 from msgspec import json
 
 from kuota.api import names, resources
-from kuota.api.config import Configuration
 from kuota.api.conversion import to_stored
+from kuota.api.crds import DEFINITIONS
 from kuota.api.documents import Json, put
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
-from kuota.cli import runtime
 from kuota.cli.listings import print_document
-from kuota.install.crds import DEFINITIONS
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import pages
 
@@ -29,15 +25,6 @@ def checked_name(name: str) -> str:
     if not names.is_subdomain(name):
         raise InvalidError(f"{name[:63]!r} is not a name of lower-case letters, digits, dashes and dots")
     return name
-
-
-def connected(kubeconfig: str | None, context: str | None, work: Callable[[Client], Awaitable[None]]) -> None:
-    async def main() -> None:
-        async with runtime.connect(kubeconfig, context, Configuration()) as client:
-            await work(client)
-
-    if not runtime.run(main()):
-        raise click.Abort
 
 
 async def served(client: Client, resource: Resource) -> Resource:

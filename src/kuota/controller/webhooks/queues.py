@@ -6,13 +6,11 @@ from msgspec import Raw, ValidationError, convert, json
 
 from kuota.api import names, validation
 from kuota.api.conversion import to_stored
+from kuota.api.crds import KINDS
 from kuota.api.meta import Object
 from kuota.api.queues import LocalQueue
 from kuota.controller.default_queues import DefaultQueues
 from kuota.controller.webhooks.review import Request, Verdict
-from kuota.install.crds import DEFINITIONS
-
-_MODELS: dict[str, type[Object]] = {d.resource.kind: d.model for d in DEFINITIONS}
 
 
 class QueueHook:
@@ -20,7 +18,7 @@ class QueueHook:
         self._default_queues = default_queues
 
     async def judge(self, request: Request) -> Verdict:
-        model = _MODELS[request.kind.kind]
+        model = KINDS[request.kind.kind].model
         obj, old = _read(request.object, model), None
         with suppress(ValidationError):  # An object that was stored unreadable can be put right.
             old = None if request.creating else _read(request.old_object, model)

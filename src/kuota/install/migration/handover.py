@@ -12,11 +12,11 @@ from msgspec import Struct, json
 
 from kuota.api import resources
 from kuota.api.config_file import Settings
+from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json, dig
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
 from kuota.install import controllers, installer, kinds, objects, removal
-from kuota.install.crds import DEFINITIONS, crd_name
 from kuota.install.hooks import CONFIGURATION_NAME
 from kuota.install.inventory import Say, edit_each, for_each, listed
 from kuota.install.migration import descriptions, ownership

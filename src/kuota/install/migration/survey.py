@@ -7,11 +7,11 @@ import msgspec
 
 from kuota.api import names, resources, validation
 from kuota.api.config import Configuration
+from kuota.api.crds import DEFINITIONS
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object, Resource
 from kuota.install import kinds
-from kuota.install.crds import DEFINITIONS
 from kuota.install.inventory import listed, listed_as_stored
 from kuota.jobs.base import true_condition
 from kuota.jobs.registry import LACKING, Frameworks, frameworks_of

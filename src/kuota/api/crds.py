@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from kuota.api import checks, conversion, multicluster, queues, resources
 from kuota.api.documents import Json, clone, dig, put
-from kuota.api.meta import Resource
+from kuota.api.meta import Object, Resource
+from kuota.api.schema import object_schema
 from kuota.api.workload import Workload
-from kuota.install.schema import object_schema
 
 
 def _column(name: str, path: str, kind: str = "string", wide: bool = False) -> Json:
@@ -19,7 +19,7 @@ def _condition(name: str) -> Json:
 
 class Definition(NamedTuple):
     resource: Resource
-    model: type
+    model: type[Object]
     short_names: list[str]
     columns: tuple[Json, ...] = ()
 
@@ -76,6 +76,8 @@ DEFINITIONS = (
         ),
     ),
 )
+
+KINDS = {definition.resource.kind: definition for definition in DEFINITIONS}
 
 # What only v1beta1 has, beside the renamed fields.
 _OLD_FIELDS: dict[str, dict[str, Json | None]] = {

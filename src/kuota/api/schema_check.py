@@ -6,10 +6,9 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
+from kuota.api.crds import KINDS, crd
 from kuota.api.documents import Json
-from kuota.install.crds import DEFINITIONS, crd
 
-KINDS = {definition.resource.kind: definition for definition in DEFINITIONS}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a mapping"),
     "array": ((list,), "a list"),
@@ -23,14 +22,14 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 def schema_problems(obj: Json) -> Iterator[str]:
     """`obj` has no nulls and no status."""
     if obj["kind"] not in KINDS:
-        yield f"kind: kuota does not serve {obj['kind']}{guess(obj['kind'], list(KINDS))}"
+        yield f"kind: kuota does not serve {obj['kind']}{_guess(obj['kind'], list(KINDS))}"
     elif (schema := _schemas(obj["kind"]).get(obj["apiVersion"].rpartition("/")[2])) is None:
         yield f"apiVersion: the version must be {' or '.join(_schemas(obj['kind']))}"
     else:
         yield from _problems(obj | {"metadata": {}}, schema, "")
 
 
-def guess(written: str, known: list[str]) -> str:
+def _guess(written: str, known: list[str]) -> str:
     return "".join(f"; did you mean {near}?" for near in get_close_matches(written, known, 1))
 
 
@@ -88,4 +87,4 @@ def _field_problems(fields: Json, schema: Json, prefix: str) -> Iterator[str]:
         elif "additionalProperties" in schema:
             yield from _problems(value, schema["additionalProperties"], f"{prefix[:-1]}[{key}]")
         else:
-            yield f"{prefix}{key}: there is no such field{guess(str(key), list(known))}"
+            yield f"{prefix}{key}: there is no such field{_guess(str(key), list(known))}"
