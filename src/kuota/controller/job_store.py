@@ -26,6 +26,7 @@ from kuota.kube.informer import METADATA_LIST, Informer, Page
 
 UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _MOST_STEPS = 5
+_LARGE_GROUP, _PAUSE_FOR_EACH_POD = 32, 0.001
 
 
 class JobRef(NamedTuple):
@@ -45,6 +46,7 @@ class JobStore:
         self._informers: dict[Resource, Informer[Packed]] = {}
         self._kinds = {(k.resource.group, k.resource.kind): k for k in frameworks.enabled if k is not Deployment}
         self._members: dict[JobRef, set[str]] = {}  # the pods of groups and StatefulSets
+        self._untold: set[JobRef] = set()
         self.built_in: list[Informer[Any]] = []
         for kind in self._kinds.values():
             everything = config.manage_jobs_without_queue_name and kind in frameworks.unlabelled
@@ -194,7 +196,19 @@ class JobStore:
                     if not members:
                         del self._members[ref]
             for ref in refs:
-                for listener in self.listeners:
-                    listener(ref)
+                self._note_change(ref)
 
         return on_change
+
+    def _note_change(self, ref: JobRef) -> None:
+        """Each look at a group reads all of its pods, so the larger it is, the more changes share one."""
+        if (size := len(self._members.get(ref, ()))) < _LARGE_GROUP:
+            self._tell(ref)
+        elif ref not in self._untold:
+            self._untold.add(ref)
+            asyncio.get_running_loop().call_later(size * _PAUSE_FOR_EACH_POD, self._tell, ref)
+
+    def _tell(self, ref: JobRef) -> None:
+        self._untold.discard(ref)
+        for listener in self.listeners:
+            listener(ref)

@@ -28,7 +28,7 @@ _ROLE_FIELDS = (
     "topologySpreadConstraints",
     "resourceClaims",
 )
-MAX_GROUP_SIZE = 100_000
+MAX_GROUP_SIZE = 5000  # Its Workload names each pod as an owner, and etcd takes 1.5 MiB.
 
 
 def gated(pod: Json) -> bool:
