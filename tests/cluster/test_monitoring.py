@@ -4,9 +4,11 @@ import asyncio
 import re
 
 import pytest
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kuota.api.config import Configuration
+from kuota.controller.exposition import exposition
 from kuota.controller.health import Health
 from kuota.install.monitoring import alert_rules, dashboard
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -68,6 +70,25 @@ def test_a_selector_chooses_the_local_queues_that_have_metrics(space):
     assert f'namespace="{space.name}"' not in space.cluster.metrics()
     space.patch("LocalQueue", "main", {"metadata": {"labels": {"watched": "yes"}}})
     eventually(lambda: f'namespace="{space.name}"' in space.cluster.metrics())
+
+
+def test_a_scrape_in_slices_is_the_same_text_and_lets_others_have_turns(monkeypatch):
+    monkeypatch.setattr("kuota.kube.workqueue.SLICE_SECONDS", 0)
+    disable_created_metrics()
+    registry = CollectorRegistry()
+    Counter("never_total", "Has no series.", ["queue"], registry=registry)
+    waits = Histogram("wait_seconds", "Two\nlines.", ["queue"], registry=registry)
+    for number in range(100):
+        waits.labels(f"q\n{number}").observe(number)
+
+    async def scenario():
+        scrape, turns = asyncio.create_task(exposition(registry)), 0
+        while not scrape.done():
+            turns += 1
+            await asyncio.sleep(0)
+        assert scrape.result() == generate_latest(registry) and turns > 5
+
+    asyncio.run(scenario())
 
 
 @pytest.mark.parametrize("stuck", ["a reconciler", "the scheduler"])

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry
 
 from kuota.api.config import Configuration
 from kuota.api.errors import KuotaError
+from kuota.controller.exposition import exposition
 from kuota.controller.webhooks.review import Handler
 from kuota.kube import access
 from kuota.kube.client import Client
@@ -59,6 +60,6 @@ def metrics_handler(client: Client, registry: CollectorRegistry) -> Handler:
             raise web.HTTPUnauthorized
         if not await access.allowed(client, user, nonResourceAttributes={"path": "/metrics", "verb": "get"}):
             raise web.HTTPForbidden
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(body=await exposition(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     return handle
