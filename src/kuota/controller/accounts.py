@@ -27,6 +27,7 @@ from kuota.scheduling.spending import Account, Payer, Spending
 # Seconds between saves while jobs run. A job that is deleted takes its timestamps with it, so this much may be
 # lost if the controller dies.
 _SAVE_EVERY, _SAVE_BUDGETED_EVERY, _SAVE_BUDGETED_AFTER_A_STOP = 60, 10, 0.5
+_SAVES_A_SECOND = 10  # over all queues, which stretches the first two
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Accounts:
                 self._unreadable.add(config_map.metadata.name)
                 continue
             days = {(day - EPOCH).days: used for day, used in record.days.items()}
-            self._spending.accounts[Payer(record.cluster_queue, record.local_queue)] = Account(days, record.through)
+            self._spending.open(Payer(record.cluster_queue, record.local_queue), Account(days, record.through))
         self._loaded = True
 
     async def _save(self, payer: Payer) -> float | None:
@@ -69,9 +70,11 @@ class Accounts:
         days = {EPOCH + timedelta(day): {r: round(n, 3) for r, n in used.items()} for day, used in account.days.items()}
         if (record := UsageRecord(1, *payer, account.through, days)).name not in self._unreadable:
             await self._client.apply(CONFIG_MAPS, record.stored_in(self._namespace))
-        if payer not in self._spending.running:
-            return None
-        return _SAVE_BUDGETED_EVERY if self._spending.is_budgeted(payer) else _SAVE_EVERY
+        return self._pause_between_saves(payer) if payer in self._spending.running else None
+
+    def _pause_between_saves(self, payer: Payer) -> float:
+        usual = _SAVE_BUDGETED_EVERY if self._spending.is_budgeted(payer) else _SAVE_EVERY
+        return max(usual, len(self._spending.running) / _SAVES_A_SECOND)
 
     async def _review(self, _: None) -> float | None:
         return self._enforce()
@@ -108,9 +111,9 @@ class Accounts:
                 self._catalog.history.note(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
 
     def _note_change(self, payer: Payer, stopped: bool) -> None:
-        pause: float = _SAVE_EVERY
+        pause = self._pause_between_saves(payer)
         if self._catalog.budgeted and self._spending.is_budgeted(payer):
-            pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else _SAVE_BUDGETED_EVERY
+            pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else pause
             self._work.add(self._review, None, Lane.QUOTA, after=0.05)
         self._work.add(self._save, payer, Lane.NOTICES, after=pause)
 

@@ -38,22 +38,37 @@ class _Run(NamedTuple):
     since: float
 
 
+class _Review(NamedTuple):
+    due: float
+    budget: Budget
+
+
 class Spending:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self.accounts: dict[Payer, Account] = {}
         self.running: dict[Payer, dict[str, _Run]] = {}  # by UID within
+        self._payers: dict[str, list[Payer]] = {}  # by a ClusterQueue's name, and by a LocalQueue's key
+        self._reviews: dict[Queue | Local, _Review] = {}  # those that still stand
+
+    def open(self, payer: Payer, account: Account) -> None:
+        if payer not in self.accounts:
+            self.accounts[payer] = account
+            for name in payer:
+                self._payers.setdefault(name, []).append(payer)
 
     def start(self, payer: Payer, uid: str, usage: Usage, since: float) -> None:
         amounts: dict[str, float] = {}
         for (_, resource), amount in usage.items():
             amounts[resource] = amounts.get(resource, 0) + amount / (1000 if resource == "cpu" else 1)
-        self.accounts.setdefault(payer, Account())
+        self.open(payer, Account())
         self.running.setdefault(payer, {})[uid] = _Run(amounts, since)
+        self._note_new_rate(payer)
 
     def stop(self, payer: Payer, uid: str, at: float) -> None:
         if run := self.running.get(payer, {}).pop(uid, None):
             self.accounts[payer].charge(run.amounts, run.since, at)
+            self._note_new_rate(payer)
             if not self.running[payer]:
                 del self.running[payer]
 
@@ -68,25 +83,37 @@ class Spending:
         return account
 
     def is_budgeted(self, payer: Payer) -> bool:
-        catalog = self._catalog
-        return any(q in catalog.budgeted for q in (catalog.queues.get(payer[0]), catalog.locals.get(payer[1])))
+        return any(queue in self._catalog.budgeted for queue in self._queues_of(payer))
 
     def enforce(self, now: float) -> float:
         """Close and open queues. Returns when that is next due if no job starts or stops."""
-        due = math.inf
+        old, self._reviews = self._reviews, {}
         for queue, budget in self._catalog.budgeted.items():
-            start, end = budget.bounds(now)
-            spent, rate = self._spent(queue, budget, start, now)
-            left = budget.hours * 3600 - spent
-            self._catalog.close(queue, until=end if left < 1e-3 else None)
-            due = min(due, end, now + left / rate if left >= 1e-3 and rate else end)
-        return due
+            review = old.get(queue)
+            if review is None or review.budget is not budget or review.due <= now:  # An edit makes a new Budget.
+                review = _Review(self._review(queue, budget, now), budget)
+            self._reviews[queue] = review
+        return min((review.due for review in self._reviews.values()), default=math.inf)
+
+    def _queues_of(self, payer: Payer) -> list[Queue | Local]:
+        queues = (self._catalog.queues.get(payer.cluster_queue), self._catalog.locals.get(payer.local_queue))
+        return [queue for queue in queues if queue]
+
+    def _note_new_rate(self, payer: Payer) -> None:
+        for queue in self._queues_of(payer) if self._reviews else ():
+            self._reviews.pop(queue, None)
+
+    def _review(self, queue: Queue | Local, budget: Budget, now: float) -> float:
+        start, end = budget.bounds(now)
+        spent, rate = self._spent(queue, budget, start, now)
+        left = budget.hours * 3600 - spent
+        self._catalog.close(queue, until=end if left < 1e-3 else None)
+        return min(end, now + left / rate) if left >= 1e-3 and rate else end
 
     def _spent(self, queue: Queue | Local, budget: Budget, start: float, now: float) -> tuple[float, float]:
         """Unit-seconds since `start`, and how many more each second."""
-        side, name = (0, queue.name) if isinstance(queue, Queue) else (1, queue.key)
         spent = rate = 0.0
-        for payer in (payer for payer in self.accounts if payer[side] == name):
+        for payer in self._payers.get(queue.name if isinstance(queue, Queue) else queue.key, ()):
             days = self.settle(payer, now).days
             for day in range(int(start // DAY), int(now // DAY) + 1):
                 spent += sum(n for resource, n in days.get(day, {}).items() if budget.counts(resource))
