@@ -53,3 +53,11 @@ def test_a_small_request_is_warned_of_and_raised_within_its_range(space):
     eventually(lambda: (layout(space, "raised"), layout(space, "kept")), ([1] * 4, [1] * 2))
     with pytest.raises(Refused, match=r"llm-method\]: 'dpo' is not one of"):
         space.create(tuning("wrong", method="dpo"))
+
+
+def test_a_waiting_job_is_sized_again_when_its_flavor_is_edited(space):
+    queue(space, gpu=(2, "45Gi"))
+    space.create(tuning())
+    eventually(lambda: space.state("train"), ("False", "ExceedsMaxQuota"))
+    space.patch("ResourceFlavor", space.own("gpu"), {"metadata": {"annotations": {"kuota.dev/gpu-memory": "80Gi"}}})
+    eventually(lambda: layout(space), [1, 1])

@@ -18,6 +18,7 @@ from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
 from kuota.api.pods import LimitRange
+from kuota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kuota.api.workload import ADMITTED, PODS_READY, QUOTA_RESERVED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
@@ -38,6 +39,7 @@ class Ledger:
         self.tickets = Tickets(config, sizing, fleet)
         self._fleet = fleet
         self._particular: set[str] = set()  # keys of those whose tickets depend on queues, flavors or clusters
+        self._outdated: set[str] = set()  # keys of those to feed again before anything more is decided
         # All by UID.
         self.admissions: dict[str, Admit] = {}
         self.attempted: set[str] = set()  # admissions whose write may have landed
@@ -66,14 +68,18 @@ class Ledger:
             informer.subscribe(listener)  # type: ignore[arg-type]
         caches.runtime_classes.listeners.append(self._on_runtime_class)
         self.tickets.sizing.on_answer = self.feed_again
-        self._fleet.listeners.append(self._feed_particular)
+        self._fleet.listeners.append(lambda: self._feed_soon(self._particular))
         await caches.workloads.subscribe_in_slices(self._on_workload, order=lambda workload: workload.metadata.age_rank)
 
     async def run(self) -> None:
         while True:
             self._stirred.clear()
             deadline = time.monotonic() + SLICE_SECONDS
-            while self.scheduler.has_work(time.time()) and (began := time.monotonic()) < deadline:
+            while self._outdated and time.monotonic() < deadline:
+                self.feed_again(self._outdated.pop())
+            while (
+                not self._outdated and self.scheduler.has_work(time.time()) and (began := time.monotonic()) < deadline
+            ):
                 decisions = self.scheduler.step(time.time())
                 self.on_cycle(decisions, time.monotonic() - began)
                 for decision in decisions:
@@ -82,7 +88,7 @@ class Ledger:
             alarm = self.scheduler.next_alarm
             with suppress(TimeoutError):
                 async with asyncio.timeout(alarm and alarm - time.time()):
-                    await (asyncio.sleep(0) if self.scheduler.busy else self._stirred.wait())
+                    await (asyncio.sleep(0) if self._outdated or self.scheduler.busy else self._stirred.wait())
 
     def stir(self) -> None:
         self._stirred.set()
@@ -203,12 +209,27 @@ class Ledger:
             return  # Only the status changed, and kuota wrote that itself.
         if obj := new or old:
             self.scheduler.catalog.apply(obj, present=new is not None)
-            self.stir()
-            self._feed_particular()
+            self._feed_soon(self._particular_to(obj))
 
-    def _feed_particular(self) -> None:
-        for key in list(self._particular):
+    def _particular_to(self, edited: Object) -> set[str]:
+        catalog, key = self.scheduler.catalog, edited.metadata.key
+        match edited:
+            case Cohort():
+                return set()
+            case LocalQueue():
+                locals_ = [catalog.local(key)]
+            case ClusterQueue():
+                locals_ = list(catalog.queues[key].locals.values()) if key in catalog.queues else []
+            case _:
+                return self._particular
+        return self._particular & {entry.ticket.name for local in locals_ for entry in (*local.waiting, *local.holders)}
+
+    def _feed_soon(self, keys: set[str]) -> None:
+        """There may be thousands, and edits come in runs. Only an admission that is yet to be written cannot wait."""
+        self._outdated |= keys
+        for key in [admit.ticket.name for admit in self.admissions.values() if admit.ticket.name in keys]:
             self.feed_again(key)
+        self.stir()
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):
@@ -230,10 +251,8 @@ class Ledger:
         self._measure_again("")
 
     def _measure_again(self, prefix: str) -> None:
-        for entry in list(self.scheduler.entries.values()):
-            name = entry.ticket.name
-            if not entry.held and name.startswith(prefix):
-                self.feed_again(name)
+        waiting = (entry.ticket.name for entry in self.scheduler.entries.values() if not entry.held)
+        self._feed_soon({name for name in waiting if name.startswith(prefix)})
 
 
 def _settings(obj: Object) -> object:
