@@ -1,5 +1,6 @@
 """`kuota list`."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ _FILTERS = {
     PODS: ("for",),
 }
 _PENDING_IN = Resource(VISIBILITY_GROUP, STORED_VERSION, "LocalQueue", "localqueues")
+_QUESTIONS_AT_ONCE = 8
 _Row = dict[str, object]  # by column
 
 
@@ -62,7 +64,10 @@ def list_kind(
         found = await list_objects(client, resource, where, params)
         if "for" in filters:
             found = await _of_job(client, where, filters["for"], resource, found)
-        rows = await _workload_rows(client, where, found) if resource == WORKLOADS else [_row(obj) for obj in found]
+        if resource == WORKLOADS:
+            rows = await _workload_rows(client, where, found, with_positions=not output)
+        else:
+            rows = [_row(obj) for obj in found]
         wanted = {column: {filters[column.lower()]} for column in _FILTERED_COLUMNS if column.lower() in filters}
         wanted |= {"STATUS": states} if states else {}
         kept = [(obj, row) for obj, row in zip(found, rows, strict=True) if all(row[c] in wanted[c] for c in wanted)]
@@ -119,19 +124,16 @@ def _row(obj: Json) -> _Row:
     }
 
 
-async def _workload_rows(client: Client, namespace: str, found: list[Json]) -> list[_Row]:
+async def _workload_rows(client: Client, namespace: str, found: list[Json], with_positions: bool) -> list[_Row]:
     workloads = [json.decode(json.encode(obj), type=Workload) for obj in found]
-    behind, positions = {}, {}
+    behind = {}
     # A caller who may not read these still gets the other columns.
     with suppress(ApiError):
         for local in await list_objects(client, LOCAL_QUEUES, namespace, {}):
             behind[local["metadata"]["namespace"], local["metadata"]["name"]] = dig(local, "spec.clusterQueue", "")
     waiting = [each for each in workloads if _state(each) == "PENDING"]
-    for where, queue in {(each.metadata.namespace, each.spec.queue_name) for each in waiting} & behind.keys():
-        with suppress(ApiError):
-            path = _PENDING_IN.path(where, queue, "pendingworkloads")
-            for item in json.decode(await client.request("GET", path, None, {"limit": "100000"})).get("items") or ():
-                positions[where, item["metadata"]["name"]] = item["positionInLocalQueue"]
+    queues = {(each.metadata.namespace, each.spec.queue_name) for each in waiting} & behind.keys()
+    positions = await _positions(client, queues) if with_positions else {}
     rows: list[_Row] = []
     for workload in workloads:
         meta, status, queue = workload.metadata, workload.status, workload.spec.queue_name
@@ -150,6 +152,22 @@ async def _workload_rows(client: Client, namespace: str, found: list[Json]) -> l
             }
         )
     return rows
+
+
+async def _positions(client: Client, local_queues: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
+    """By namespace and name. Each LocalQueue has to be asked."""
+    positions, unasked = {}, iter(local_queues)
+
+    async def ask() -> None:
+        for namespace, queue in unasked:
+            with suppress(ApiError):
+                path = _PENDING_IN.path(namespace, queue, "pendingworkloads")
+                summary = json.decode(await client.request("GET", path, None, {"limit": "100000"}))
+                for item in summary.get("items") or ():
+                    positions[namespace, item["metadata"]["name"]] = item["positionInLocalQueue"]
+
+    await asyncio.gather(*(ask() for _ in range(_QUESTIONS_AT_ONCE)))
+    return positions
 
 
 def _state(workload: Workload) -> str:
