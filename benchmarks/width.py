@@ -1,6 +1,6 @@
 """Times each interface once at a given number of waiting jobs, on a sandbox.
 
-python -m benchmarks.width --jobs 50 500
+python -m benchmarks.width --jobs 50 500 5000
 """
 
 import argparse
@@ -23,7 +23,7 @@ from tests.builders import GPU, KUEUE, cluster_queue, job, kueue
 from tests.cluster.test_provisioning import provisioned_queue
 from tests.cluster.test_watching import dashboard
 from tests.harness import Cluster, Space, condition, eventually
-from tests.kinds import KINDS, pytorchjob, runtime
+from tests.kinds import KINDS, group_member, pytorchjob, runtime
 from tests.scheduling.world import World
 
 QUOTA = {GPU: 0, "cpu": 1000, "memory": "1Pi"}
@@ -71,6 +71,31 @@ def kinds(cluster, count, figures):
     ranged = [pytorchjob(f"j{n}", workers=15, annotations={"kuota.dev/gpus": "2-16"}) for n in range(count)]
     with timed(figures, "queue a tenth as many resizable PyTorchJobs"):
         submit(space, ranged, count, "pendingWorkloads")
+
+
+def pod_group(cluster, count, figures):
+    space = Space(cluster, "one-group")
+    space.queue(count)
+    with timed(figures, "admit one group of a fifth as many Pods"):
+        submit(space, [group_member(f"p{n}", "all", count) for n in range(count)], 1, "admittedWorkloads")
+
+
+def many_queues(cluster, count, figures):
+    """In one tree, each with a budget, a job that runs and one that waits."""
+    space, names = Space(cluster, "many"), [f"q{n}" for n in range(count)]
+    queues = [cluster_queue(name, {GPU: (1, 0)}, cohortName="many") for name in names]
+    for queue in queues:
+        queue["metadata"]["annotations"] = {"kuota.dev/budget": "500 GPU-hours a week"}
+    with timed(figures, "make a fifth as many queues, with two Jobs each"):
+        create_all(space, [*queues, *(kueue("LocalQueue", name, spec={"clusterQueue": name}) for name in names)])
+        create_all(space, [job(f"{name}-{n}", name, gpus=1) for name in names for n in range(2)])
+        while sum("status" in workload for workload in space.list("Workload")) < 2 * count:
+            time.sleep(count / 500)
+    with timed(figures, "/metrics, with those queues"):
+        cluster.metrics()
+    for command in ("status", "list workloads"):
+        with timed(figures, f"kuota {command}, with those queues"):
+            cluster.kuota(*command.split(), "-n", space.name)
 
 
 def provisioning(cluster, count, figures):
@@ -148,6 +173,9 @@ def measure(count):
         offline(cluster, backlog(cluster, count, figures), figures)
         kinds(cluster, max(1, count // 10), figures)
         provisioning(cluster, max(1, count // 10), figures)
+    for part in (pod_group, many_queues):  # Their pods would slow whatever came next.
+        with Cluster() as cluster:
+            part(cluster.furnish(), max(2, count // 5), figures)
     estimates(count, figures)
     return figures
 

@@ -167,3 +167,13 @@ def test_a_groups_pod_set_is_named_as_kueue_names_it(space):
     space.queue(2)
     space.create(*KINDS["PodGroup"]("x"))
     assert eventually(lambda: space.workloads("x"))[0]["spec"]["podSets"][0]["name"] == "da5208a7"
+
+
+def test_a_large_group_starts_and_ends_though_its_changes_are_heard_together(space):
+    space.queue(40)
+    space.create(*(group_member(f"p{n}", "crowd", 40) for n in range(40)))
+    eventually(lambda: len(running(space)), 40)
+    space.finish("p")
+    eventually(lambda: space.state("crowd", "Finished"), ("True", "Succeeded"))
+    with pytest.raises(Refused, match="from 1 to 5000"):
+        space.create(group_member("one", "vast", 5001))
