@@ -172,3 +172,13 @@ def test_metrics_need_a_token_and_tell_the_truth(space):
         "cluster_queue_nominal_quota",
     )
     assert [value(name) for name in names] == [1, 1, 3, 4]
+
+
+def test_uninstall_stops_at_a_controller_that_runs_outside_the_cluster(cluster, space):
+    space.queue(1)
+    space.create(job("a", gpus=1))
+    eventually(space.running, {"a"})
+    eventually(lambda: cluster.call("GET", "/apis/insight.kuota.dev/v1alpha1"), seconds=60)
+    assert "still answers; stop it" in cluster.kuota("uninstall", "--yes", check=False)
+    space.create(job("b", gpus=1))
+    assert space.workload("b") and space.running() == {"a"}

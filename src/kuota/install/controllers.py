@@ -4,9 +4,9 @@ import time
 
 from kuota.api import names, resources
 from kuota.api.documents import Json, dig
-from kuota.install import kinds, objects
+from kuota.install import aggregation, kinds, objects
 from kuota.install.inventory import listed, until
-from kuota.kube.client import Client
+from kuota.kube.client import ApiError, Client
 
 
 async def kueue_hooks(client: Client) -> list[Json]:
@@ -55,6 +55,21 @@ async def await_silence(client: Client, namespace: str, name: str, seconds: floa
         return not spec.get("holderIdentity") or time.monotonic() > seen[1] + spec.get("leaseDurationSeconds", 0)
 
     await until(silent, seconds, f"something still renews Lease {namespace}/{name}; stop it and run the command again")
+
+
+async def await_no_answer(client: Client, seconds: float) -> None:
+    """Returns once no kuota controller answers, which also catches one that has no Deployment or Lease."""
+
+    async def silent() -> bool:
+        try:
+            await client.request("GET", f"/apis/{aggregation.INSIGHT}")
+        except ApiError as error:
+            if error.status not in (404, 503):
+                raise
+            return True
+        return False
+
+    await until(silent, seconds, "a `kuota run` outside a Deployment still answers; stop it and run the command again")
 
 
 async def await_leader(client: Client, deployment: Json, namespace: str, name: str, seconds: float) -> None:

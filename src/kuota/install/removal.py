@@ -65,8 +65,10 @@ async def plan(client: Client) -> Plan:
 
 async def uninstall(client: Client, chosen: Plan, seconds: float) -> None:
     """An interrupted run can be repeated, since some of kuota's own objects go last."""
-    for deployment in await controllers.kuota_deployments(client):
+    for deployment in (deployments := await controllers.kuota_deployments(client)):
         await controllers.stop(client, deployment, seconds)
+    # One that went on running would take the loss of each Workload as a reason to stop its job.
+    await controllers.await_no_answer(client, seconds if deployments else 0)
     called_or_guarding = {kind.kind for kind in (*kinds.HOOKS, kinds.API_SERVICES, *_GUARD)}
     await delete_all(client, [obj for obj in chosen.own if obj["kind"] in called_or_guarding])
     if chosen.crds:
