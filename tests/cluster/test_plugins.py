@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from kuota.install.bundle import generated_files
 from tests.builders import GPU, job, template
 from tests.cluster.test_resizing import AMPLE, layout, torch
 from tests.harness import eventually, stays
@@ -48,6 +49,11 @@ def plugins(shared_cluster, tmp_path_factory):
 
 
 pytestmark = pytest.mark.usefixtures("plugins")
+
+
+def test_a_plugin_that_happens_to_be_installed_stays_out_of_deploy(cluster):
+    assert "sweeps" in cluster.kuota("install", "--image", "any", "--dry-run")
+    assert "sweeps" not in generated_files()["controller/rbac.yaml"]
 
 
 def test_the_example_sizer(space):

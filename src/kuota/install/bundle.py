@@ -18,7 +18,7 @@ _FILES = {resources.CRDS.kind: "crds", **{kind.kind: "rbac" for kind in _ACCESS}
 
 def generated_files() -> dict[str, str]:
     files: dict[str, list[Json]] = {}
-    for obj in objects.installation(Configuration(), {}, IMAGE):
+    for obj in objects.installation(Configuration(), {}, IMAGE, with_plugins=False):
         # kustomize makes the ConfigMap, and rolls out a change by putting a hash in its name.
         if obj["kind"] == kinds.DEPLOYMENTS.kind:
             put(obj, "spec.template.metadata.annotations", None)

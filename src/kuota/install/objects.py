@@ -27,11 +27,11 @@ def endpoint_of(config: Configuration, url: str | None = None, ca_bundle: str = 
     return Endpoint(url, config.namespace, service, config.webhook.port, ca_bundle)
 
 
-def installation(config: Configuration, settings: Json, image: str) -> list[Json]:
+def installation(config: Configuration, settings: Json, image: str, with_plugins: bool = True) -> list[Json]:
     """`settings` is the document that `config` was read from. The controller fills in certificates and webhooks."""
     endpoint = endpoint_of(config)
     return [
-        *foundation(config),
+        *foundation(config, with_plugins),
         service(config),
         *definitions(endpoint),
         *guard(config.namespace),
@@ -45,9 +45,9 @@ def namespace(config: Configuration) -> Json:
     return _kept(resources.NAMESPACES.new(config.namespace))
 
 
-def foundation(config: Configuration) -> list[Json]:
+def foundation(config: Configuration, with_plugins: bool = True) -> list[Json]:
     """What the controller needs wherever it runs."""
-    objects = rbac.access_objects(config, frameworks_of(config))
+    objects = rbac.access_objects(config, frameworks_of(config, with_plugins))
     if (certificates := config.internal_cert_management).enable:
         objects.append(resources.SECRETS.new(certificates.webhook_secret_name, config.namespace))
     return [namespace(config), *map(_labelled, objects)]

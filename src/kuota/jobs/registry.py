@@ -47,8 +47,8 @@ class Frameworks(NamedTuple):
     external: list[tuple[str, str, str]]  # kind or plural, version, group
 
 
-def frameworks_of(config: Configuration) -> Frameworks:
-    plugins: list[type[Job]] = [entry.load() for entry in entry_points(group="kuota.jobs")]
+def frameworks_of(config: Configuration, with_plugins: bool = True) -> Frameworks:
+    plugins: list[type[Job]] = [entry.load() for entry in entry_points(group="kuota.jobs") if with_plugins]
     known = {kind.framework: kind for kind in (*BUILT_IN, *plugins)}
     listed = config.integrations.frameworks
     wanted = {*known, *LACKING} if listed is None else set(listed)
