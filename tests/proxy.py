@@ -22,6 +22,7 @@ class Proxy:
         self.port = free_port()
         self.injected = Counter()
         self.after_write = lambda request: None
+        self.delay_of = lambda request, body: 0  # seconds
 
     async def start(self):
         folder = self._box.processes.folder
@@ -57,6 +58,7 @@ class Proxy:
             self.injected[fault] += 1
         if fault in ("429", "500"):
             return web.Response(status=int(fault), headers={"Retry-After": "0"})
+        await asyncio.sleep(self.delay_of(request, await request.read()))
         headers = {k: v for k, v in request.headers.items() if k in ("Authorization", "Accept", "Content-Type")}
         async with self._http.request(
             request.method, request.path_qs, data=await request.read(), headers=headers

@@ -49,6 +49,18 @@ def test_a8_a_stale_cache_admits_only_what_fits(space, witness):
     assert witness.peak_reserved == 3
 
 
+@pytest.mark.parametrize(("delay", "first"), [(0.5, "early"), (15, "late")])
+def test_a_job_whose_workload_is_slow_to_land_keeps_its_place_but_not_for_long(space, delay, first):
+    space.queue(1)
+    with space.cluster.behind_proxy() as proxy:
+        space.create(job("idle", gpus=0))
+        eventually(space.running, {"idle"})
+        proxy.delay_of = lambda request, body: delay * (request.method == "POST" and b"job-early" in body)
+        time.sleep((0.6 - time.time()) % 1)  # so that the slow Workload bears a later second
+        space.create(job("early", gpus=1), job("late", gpus=1))
+        eventually(space.running, {"idle", first}, seconds=10)
+
+
 def test_writes_that_fail_or_whose_replies_are_lost(space, witness):
     space.queue(4, preemption=PREEMPTING)
     with space.cluster.behind_proxy(faults=0.25) as proxy:

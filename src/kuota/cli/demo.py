@@ -3,7 +3,6 @@
 import asyncio
 from typing import NamedTuple
 
-from msgspec import json
 from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Table
@@ -12,7 +11,7 @@ from rich.text import Text
 from kuota.api import resizing
 from kuota.api.errors import KuotaError
 from kuota.api.resizing import requested_pod_sets, total_gpus
-from kuota.api.resources import CLUSTER_QUEUES, WORKLOADS
+from kuota.api.resources import WORKLOADS
 from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
 from kuota.cli.demo_story import GPUS, NAMESPACE, QUEUES, SCENES, Manifest
 from kuota.kube.client import Client
@@ -64,7 +63,6 @@ async def play() -> None:
     console.print("Starting a real Kubernetes control plane with simulated GPU nodes...")
     async with sandbox() as box:
         await _create(box.client, QUEUES, 0)
-        await _await_scheduler(box.client)
         workloads = Informer(box.client, WORKLOADS, Workload)
         rows: dict[str, _Row] = {}
         with Live(console=console, auto_refresh=False) as live:
@@ -92,15 +90,6 @@ async def play() -> None:
             finally:
                 watch.cancel()
     console.print("\nNext: `kuota sandbox` keeps such a cluster running for your own manifests.")
-
-
-async def _await_scheduler(client: Client) -> None:
-    """Webhooks answer sooner. Jobs that came meanwhile would be queued all at once, in no certain order."""
-    for _ in range(_SCENE_SECONDS * 20):
-        if any("status" in queue for queue in json.decode(await client.request("GET", CLUSTER_QUEUES.path()))["items"]):
-            return
-        await asyncio.sleep(0.05)
-    raise KuotaError("the demo waited in vain for kuota to start")
 
 
 async def _reach(states: dict[str, str], rows: dict[str, _Row]) -> None:

@@ -1,5 +1,7 @@
 """The one reconciler for jobs of every kind: a job runs exactly while its Workload may."""
 
+from contextlib import nullcontext
+
 from kuota.api import names
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
@@ -60,7 +62,8 @@ class JobReconciler:
 
     async def reconcile(self, ref: JobRef) -> float | None:
         try:
-            await self._reconcile(ref)
+            with nullcontext() if self._ledger.workloads_of(ref) else self._ledger.arrivals.keep_place(ref):
+                await self._reconcile(ref)
         except UnqueueableError as error:
             await self._complain(ref, str(error))
         except _NotYetError:

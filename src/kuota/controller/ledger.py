@@ -20,6 +20,7 @@ from kuota.api.meta import Object
 from kuota.api.pods import LimitRange
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kuota.api.workload import ADMITTED, PODS_READY, QUOTA_RESERVED, Workload
+from kuota.controller.arrivals import Arrivals
 from kuota.controller.caches import Caches
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.lifecycle import in_queue
@@ -46,6 +47,7 @@ class Ledger:
         self.evictions: dict[str, Preempt | Grow] = {}
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
+        self.arrivals = Arrivals(self._let_in)
         self.on_decision: Callable[[Decision], None] = lambda _: None
         self.on_cycle: Callable[[list[Decision], float], None] = lambda *_: None
         self.on_idle: Callable[[], None] = lambda: None
@@ -167,7 +169,7 @@ class Ledger:
     def _remove(self, uid: str) -> None:
         self._drop_decisions(uid)
         self.scheduler.remove(uid)
-        self.tickets.sizing.forget(uid)
+        self.tickets.forget(uid)
         self.stir()
 
     def _drop_decisions(self, uid: str) -> None:
@@ -194,9 +196,20 @@ class Ledger:
         if new:
             if job := self._jobs.job_of(new):
                 self._by_job.setdefault(job, {})[new.metadata.uid] = new
-            self.feed(new)
+            self._feed_in_turn(job, new)
         elif old:
             self._remove(old.metadata.uid)
+
+    def _feed_in_turn(self, job: JobRef | None, workload: Workload) -> None:
+        unseen = not workload.reservation and workload.metadata.uid not in self.scheduler.entries
+        if not (unseen and job and job in self.arrivals):
+            self.feed(workload)
+
+    def _let_in(self, job: JobRef) -> None:
+        for workload in self.workloads_of(job):
+            if workload.metadata.uid not in self.scheduler.entries:
+                self.tickets.note_arrival(workload)
+                self._caches.workloads.tell(self._on_workload, None, workload)
 
     def _unlink(self, job: JobRef, workload: Workload) -> None:
         linked = self._by_job.get(job, {})

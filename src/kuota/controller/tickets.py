@@ -28,6 +28,19 @@ class Tickets:
         self.sizing = sizing
         self.meter = Meter(config.resources)
         self._pods_ready = config.wait_for_pods_ready
+        self._newest = 0.0
+        self._not_before: dict[str, float] = {}  # by UID
+
+    def note_arrival(self, workload: Workload) -> None:
+        """One that overtook an earlier job's Workload may bear an earlier second. That gains it no place."""
+        meta = workload.metadata
+        self._newest = max(self._newest, meta.created)
+        if meta.created < self._newest:
+            self._not_before[meta.uid] = self._newest
+
+    def forget(self, uid: str) -> None:
+        self._not_before.pop(uid, None)
+        self.sizing.forget(uid)
 
     def holding(self, workload: Workload) -> Ticket:
         meta, spec = workload.metadata, workload.spec
@@ -37,7 +50,7 @@ class Tickets:
             meta.key,
             local_queue,
             spec.priority or 0,
-            queued_at(workload, self._pods_ready),
+            max(queued_at(workload, self._pods_ready), self._not_before.get(meta.uid, 0)),
             _NO_SHAPES,
             run_time=_run_time(workload),
         )
