@@ -251,7 +251,8 @@ def test_what_cannot_be_honoured_is_refused(space, bad, problem):
 
 
 def charged_and_running(space):
-    admission = space.workload("train").get("status", {}).get("admission") or {"podSetAssignments": []}
+    """It does not wait for the Workload, since the controller that would make it may be dead."""
+    admission = space.workloads("train")[-1].get("status", {}).get("admission") or {"podSetAssignments": []}
     return sum(int(pods["resourceUsage"][GPU]) for pods in admission["podSetAssignments"]), sum(layout(space))
 
 
@@ -259,6 +260,7 @@ def test_a_crash_after_any_write_of_a_resize(space):
     """The controller dies after every one of its writes, through a shrink, an eviction and a start at full size."""
     space.queue({GPU: 16, **AMPLE}, preemption=PREEMPTING)
     occupy(space, 12)
+    eventually(lambda: space.state("other", "PodsReady"), ("True", "Started"))  # or that write would be the first death
 
     def consistent():
         stored = space.get("PyTorchJob", "train")
