@@ -84,7 +84,8 @@ def test_the_example_kind_is_picked_up_when_its_crd_appears(space):
     space.cluster.add_kind("example.com", "v1", "Sweep")
     sweep = manifest("example.com/v1", "Sweep", {"trials": 3, "template": template(gpus=1)}, "sweep")
     assert space.create(sweep)["spec"]["paused"] is True
-    eventually(lambda: space.get("Sweep", "sweep")["spec"]["paused"], False)
+    # The API server learns which kinds may own an object every 30 seconds, and until then refuses the Workload.
+    eventually(lambda: space.get("Sweep", "sweep")["spec"]["paused"], False, seconds=60)
     assert space.get("Sweep", "sweep")["spec"]["template"]["spec"]["nodeSelector"] == {"node-type": "spot"}
     eventually(space.usage, {GPU: "3"})
     space.patch("Sweep", "sweep", {"status": {"conditions": [{"type": "Done", "status": "True"}]}}, "status")
