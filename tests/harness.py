@@ -349,6 +349,10 @@ class Space:
     def state(self, job, kind="QuotaReserved"):
         return condition(self.workload(job), kind)
 
+    def evictions(self, job):
+        counted = self.workload(job).get("status", {}).get("schedulingStats", {}).get("evictions", [])
+        return {entry["reason"]: entry["count"] for entry in counted}
+
     def edit_workload(self, job, patch, subresource=""):
         return self.patch("Workload", self.workload(job)["metadata"]["name"], patch, subresource)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import GPU, KUEUE, PREEMPTING, group, job, kueue, pod_spec
-from tests.harness import Refused, condition, eventually, stays
+from tests.harness import Refused, condition, eventually, message, stays
 
 QUEUE = KUEUE + "queue-name"
 
@@ -127,6 +127,26 @@ def test_l7_a_running_job_that_grows_is_queued_again(space):
     eventually(lambda: space.workload("a")["spec"]["podSets"][0]["count"], 4)
     eventually(space.usage, {})
     assert space.running() == set()
+
+
+@pytest.mark.parametrize("refusing", [False, True], ids=["a blip keeps its place", "a refusal frees its quota"])
+def test_an_edited_job_is_evicted_once_though_its_workload_is_slow_to_follow(space, refusing):
+    space.queue(3)
+    edited = job("edited", pods=3, gpus=1)
+    edited["spec"]["parallelism"] = 2
+    space.create(edited)
+    eventually(space.running, {"edited"})
+    space.create(job("behind", gpus=2))
+    with space.cluster.failing(space, "workloads", "object.spec.podSets[0].count == 3", refusing=refusing):
+        space.patch("Job", "edited", {"spec": {"parallelism": 3}})
+        eventually(lambda: space.state("edited")[0], "False")
+        stays(space.running, {"behind"} if refusing else set())
+    if refusing:
+        assert "cannot follow the edit" in message(space.workload("edited"), "QuotaReserved")
+        space.finish("behind")
+    eventually(space.running, {"edited"})
+    eventually(space.usage, {GPU: "3"})
+    assert space.evictions("edited") == {"JobChanged": 1}
 
 
 def test_w1_an_outage_blocks_only_queued_objects(space):

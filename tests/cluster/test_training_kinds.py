@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.builders import GPU, KUEUE, job, kueue, template
-from tests.harness import Refused, condition, eventually, stays
+from tests.harness import Refused, condition, eventually, message, stays
 from tests.kinds import (
     jobset,
     manifest,
@@ -137,10 +137,30 @@ def test_a_trainjob_waits_for_its_runtime(space):
 def test_a_trainjob_is_charged_for_trainers_snapshot_not_for_the_edited_runtime(space):
     space.create(runtime(nodes=1, gpus=1))
     parent = space.create(trainjob("a", trainer={}))
+    assert counts(space.workload("a")) == {"node": 1}
     snapshot = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a-runtime-snapshot"}}
     space.create(owned_by(parent, snapshot | {"data": {"runtime": yaml.safe_dump(runtime(nodes=4, gpus=2))}}))
     space.queue(AMPLE)
     stays(space.usage, {GPU: "8"}, seconds=0.5)
+    assert space.evictions("a") in ({}, {"JobChanged": 1})
+
+
+def test_a_trainjob_whose_runtime_is_deleted_says_so_and_lets_others_run(space):
+    space.create(runtime(gpus=2), trainjob("a", trainer={}))
+    space.workload("a")
+    space.delete("TrainingRuntime", "torch")
+    space.create(job("behind", gpus=2))
+    space.workload("behind")
+    space.queue(2)
+    eventually(space.running, {"behind"})
+    eventually(
+        lambda: "torch" in message(space.workload("a"), "QuotaReserved") and space.state("a")[1], "Misconfigured"
+    )
+    space.finish("behind")
+    stays(space.usage, {}, seconds=0.5)
+    assert space.evictions("a") in ({}, {"JobChanged": 1})
+    space.create(runtime(gpus=1))
+    eventually(space.usage, {GPU: "1"})
 
 
 def test_j3_only_a_true_child_goes_uncharged(space):

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from kuota.api import names
+from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
@@ -65,7 +65,12 @@ class JobReconciler:
             with nullcontext() if self._ledger.workloads_of(ref) else self._ledger.arrivals.keep_place(ref):
                 await self._reconcile(ref)
         except UnqueueableError as error:
+            self._ledger.note_trouble(ref, str(error))
             await self._complain(ref, str(error))
+        except ApiError as error:
+            if error.refused:
+                self._ledger.note_trouble(ref, f"It cannot follow the edit of its job: {error}")
+            raise
         except _NotYetError:
             pass
         else:
@@ -134,7 +139,9 @@ class JobReconciler:
         elif workload is None:
             await self._keeper.create(job)
         elif not workload.finished and not await self._keeper.follow(job, workload):
-            await self._keeper.report_remaining(workload, _progress(job))
+            reported = await self._keeper.report_remaining(workload, _progress(job))
+            if not reported and resizing.REQUESTED not in workload.metadata.annotations:
+                self._ledger.note_match(workload)
 
     async def _run(self, ref: JobRef, job: Job, workload: Workload, progress: Progress) -> None:
         """The Workload holds quota and is not evicted."""
@@ -228,9 +235,12 @@ class JobReconciler:
         if deleted:
             self._ledger.forget(ref, workload)
             self._enqueue(ref)
-        elif job.meta.tag(names.PREBUILT_WORKLOAD) and eviction and eviction.reason == BY_EDIT:
+        elif not (eviction and eviction.reason == BY_EDIT):
+            await self._keeper.update(workload, Draft.release)
+        elif job.meta.tag(names.PREBUILT_WORKLOAD):
             await self._keeper.update(workload, lambda draft: draft.finish("OutOfSync", eviction.message))
         else:
+            self._ledger.note_mismatch(workload)
             await self._keeper.update(workload, Draft.release)
 
     async def _stop_stray(self, ref: JobRef, job: Job) -> None:

@@ -46,6 +46,7 @@ class Ledger:
         self.attempted: set[str] = set()  # admissions whose write may have landed
         self.evictions: dict[str, Preempt | Grow] = {}
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
+        self._mismatched: dict[str, Obstacle | None] = {}  # unlike their jobs, and why they cannot catch up
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
         self.arrivals = Arrivals(self._let_in)
         self.on_decision: Callable[[Decision], None] = lambda _: None
@@ -122,10 +123,27 @@ class Ledger:
 
     def set_aside(self, workload: Workload, refusal: str) -> None:
         """The API server has refused its admission outright, so others get the quota until `feed`."""
-        self._drop_decisions(workload.metadata.uid)
-        obstacle = Obstacle("Inadmissible", f"Its admission could not be written: {refusal}")
-        self.scheduler.submit(self.tickets.holding(workload)._replace(obstacle=obstacle))
+        self._obstruct(workload, Obstacle("Inadmissible", f"Its admission could not be written: {refusal}"))
         self.stir()
+
+    def note_mismatch(self, workload: Workload) -> None:
+        """Until `note_match`, it does not rejoin the line, where it would be admitted for what its job no longer asks.
+
+        It stays charged for that moment, so that nobody overtakes it. A crash loses this note, and costs one eviction.
+        """
+        self._mismatched[workload.metadata.uid] = None
+
+    def note_trouble(self, job: JobRef, problem: str) -> None:
+        """A mismatched Workload cannot catch up for now, so others get its quota."""
+        for workload in self.workloads_of(job):
+            if workload.metadata.uid in self._mismatched:
+                self._mismatched[workload.metadata.uid] = Obstacle("Misconfigured", problem)
+                self.feed_again(workload.metadata.key)
+
+    def note_match(self, workload: Workload) -> None:
+        if workload.metadata.uid in self._mismatched:
+            del self._mismatched[workload.metadata.uid]
+            self.feed_again(workload.metadata.key)
 
     def feed(self, workload: Workload) -> None:
         uid, status = workload.metadata.uid, workload.status
@@ -143,6 +161,9 @@ class Ledger:
             )
         elif workload.finished or not in_queue(workload):
             self._remove(uid)
+        elif uid in self._mismatched:
+            if obstacle := self._mismatched[uid]:
+                self._obstruct(workload, obstacle)
         else:
             ticket = self.tickets.waiting(workload)
             if uid not in self.admissions or self.admissions[uid].ticket != ticket:
@@ -166,8 +187,13 @@ class Ledger:
                 self.evictions[uid] = decision
         self.on_decision(decision)
 
+    def _obstruct(self, workload: Workload, obstacle: Obstacle) -> None:
+        self._drop_decisions(workload.metadata.uid)
+        self.scheduler.submit(self.tickets.holding(workload)._replace(obstacle=obstacle))
+
     def _remove(self, uid: str) -> None:
         self._drop_decisions(uid)
+        self._mismatched.pop(uid, None)
         self.scheduler.remove(uid)
         self.tickets.forget(uid)
         self.stir()
