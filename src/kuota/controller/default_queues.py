@@ -4,6 +4,7 @@ import asyncio
 
 from kuota.api import names
 from kuota.api.config import Configuration
+from kuota.api.meta import Metadata
 from kuota.api.queues import LocalQueue
 from kuota.api.resources import MUTATING_HOOKS
 from kuota.controller.caches import Caches
@@ -14,9 +15,18 @@ from kuota.kube.workqueue import Lane, WorkQueue
 _RECHECK_SECONDS = 30  # `kuota install` resets the registration.
 
 
+def default_labels(caches: Caches, job: Metadata) -> dict[str, str]:
+    """Those that a new job lacks, and gets because a LocalQueue or a priority class is named `default`."""
+    found = {
+        names.QUEUE: caches.local_queues.get(job.namespace, names.DEFAULT),
+        names.PRIORITY_CLASS: caches.workload_priorities.get("", names.DEFAULT),
+    }
+    return {key: names.DEFAULT for key, exists in found.items() if exists and key not in job.labels}
+
+
 class DefaultQueues:
     def __init__(self, client: Client, config: Configuration, caches: Caches) -> None:
-        self._client, self._config, self._queues = client, config, caches.local_queues
+        self._client, self._config, self._caches, self._queues = client, config, caches, caches.local_queues
         self._lock = asyncio.Lock()
         self._promised: dict[str, float] = {}  # namespaces whose queue is being created, and until when
 
@@ -35,6 +45,11 @@ class DefaultQueues:
 
     async def exists(self, namespace: str) -> bool:
         return bool(self._queues.get(namespace, names.DEFAULT) or await self._queues.fetch(namespace, names.DEFAULT))
+
+    async def labels_for(self, job: Metadata) -> dict[str, str]:
+        if names.QUEUE not in job.labels and not self._queues.get(job.namespace, names.DEFAULT):
+            await self._queues.fetch(job.namespace, names.DEFAULT)  # The queue may be newer than the cache.
+        return default_labels(self._caches, job)
 
     async def reconcile(self, name: str) -> float:
         async with self._lock:

@@ -17,6 +17,7 @@ from kuota.api.meta import Metadata
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
 from kuota.controller.caches import Caches
+from kuota.controller.default_queues import default_labels
 from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.job_workload import Describer
 from kuota.controller.ledger import Ledger
@@ -145,11 +146,7 @@ class Insight:
         meta = convert(manifest.get("metadata", {}), Metadata)
         meta.namespace, meta.name = namespace, meta.name or f"{manifest['metadata'].get('generateName', '')}..."
         if not meta.resource_version:  # The webhook would add these.
-            defaults = {
-                names.QUEUE: self._caches.local_queues.get(namespace, names.DEFAULT),
-                names.PRIORITY_CLASS: self._caches.workload_priorities.get("", names.DEFAULT),
-            }
-            meta.labels = {key: names.DEFAULT for key, exists in defaults.items() if exists} | meta.labels
+            meta.labels |= default_labels(self._caches, meta)
         if kind is not Pod or not (pod_group := meta.tag(names.POD_GROUP)):
             return await self._jobs.wrap(kind, meta, {"status": {}, **manifest}, [])
         if found := await self._jobs.load(JobRef(PodGroup, namespace, pod_group), look_further=False):

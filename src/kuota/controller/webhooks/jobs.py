@@ -92,11 +92,7 @@ class JobHook:
         return verdict
 
     async def _add_default_labels(self, kind: type[Job], meta: Metadata, obj: Json) -> None:
-        defaults = {}
-        if names.QUEUE not in meta.labels and await self._default_queues.exists(meta.namespace):
-            defaults[names.QUEUE] = names.DEFAULT
-        if names.PRIORITY_CLASS not in meta.labels and self._caches.workload_priorities.get("", names.DEFAULT):
-            defaults[names.PRIORITY_CLASS] = names.DEFAULT
+        defaults = await self._default_queues.labels_for(meta)
         if defaults and self._scope.selects(kind, meta.labels | defaults) and not kind(meta, obj).exempt:
             meta.labels |= defaults
             reach(obj, "metadata.labels").update(defaults)
