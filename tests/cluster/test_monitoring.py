@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
@@ -15,14 +16,26 @@ from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.scheduler import Scheduler
 from tests.builders import GPU, PREEMPTING, job
 from tests.harness import eventually
+from tests.kinds import KINDS
+
+
+def total(space, metric, **labels):
+    samples = (s for family in text_string_to_metric_families(space.cluster.metrics()) for s in family.samples)
+    return sum(s.value for s in samples if s.name == metric and labels.items() <= s.labels.items())
+
+
+def test_the_release_of_each_gated_pod_is_timed(space):
+    space.queue(4)
+    space.create(*KINDS["Pod"]("alone"), *KINDS["PodGroup"]("group"))
+    eventually(lambda: len(space.pods(phase="Running")), 3)
+    labels = {"name": "kueue.x-k8s.io/admission", "cluster_queue": space.own("main")}
+    metric = "kueue_pod_scheduling_gate_removal_seconds_count"
+    eventually(lambda: [total(space, metric, is_group=group, **labels) for group in ("false", "true")], [1, 2])
 
 
 @pytest.mark.settings(metrics={"enableClusterQueueResources": True})
 def test_metrics_follow_a_preemption_and_go_with_their_queue(space):
-    def value(metric, **labels):
-        samples = (s for family in text_string_to_metric_families(space.cluster.metrics()) for s in family.samples)
-        return sum(s.value for s in samples if s.name == metric and labels.items() <= s.labels.items())
-
+    value = partial(total, space)
     space.queue(4, cohortName="c", preemption=PREEMPTING)
     space.create(job("low", priority="low", gpus=3), job("vast", priority="low", gpus=9))
     eventually(lambda: space.state("low", "PodsReady"), ("True", "Started"))

@@ -78,6 +78,16 @@ class JobStore:
     def cached(self, resource: Resource, namespace: str, name: str) -> Packed | None:
         return self._informers[resource].get(namespace, name) if resource in self._informers else None
 
+    def follow_pods(self, listener: Callable[[JobRef, Metadata, Metadata], None]) -> None:
+        """Hear of each edit to a Pod that kuota gates: its job, and its metadata before and after."""
+
+        def on_pod(old: Packed | None, new: Packed | None) -> None:
+            if old and new:
+                listener(self._ref_of(Pod, new.metadata), old.metadata, new.metadata)
+
+        if PODS in self._informers:
+            self._informers[PODS].listeners.append(on_pod)
+
     async def load(self, ref: JobRef, look_further: bool) -> Job | None:
         """A job that has lost its label leaves the cache as if deleted; `look_further` tells the two apart."""
         pods = await self._pods_of(ref)

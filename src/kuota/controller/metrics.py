@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
-from kuota.api import resizing
+from kuota.api import names, resizing
 from kuota.api.config import Configuration
-from kuota.api.meta import Object
+from kuota.api.meta import Metadata, Object
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.gauges import Gauges
-from kuota.controller.job_store import JobStore
+from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.ledger import Ledger
 from kuota.controller.status import grew
+from kuota.jobs.pods import Pod
 from kuota.scheduling.entries import Admit, Decision, Preempt, Wait
 
 _WAIT_BUCKETS = (1, *(2.5 * 2**n for n in range(13)))
@@ -43,6 +44,7 @@ _OTHERS = {
     "admission_attempts_total": (("result",), "Scheduling cycles that decided something."),
     "admission_attempt_duration_seconds": (("result",), "How long those took."),
     "workload_creation_latency_seconds": (("job_kind",), "From the creation of a job to that of its Workload."),
+    "pod_scheduling_gate_removal_seconds": (("name", *_QUEUE, "is_group"), "From an admission to a Pod's release."),
     "multikueue_workloads_dispatched_total": ((*_QUEUE, "cluster"), "Workloads offered to a worker cluster."),
     "multikueue_workloads_admitted_total": ((*_QUEUE, "cluster"), "Workloads that went to a worker cluster."),
     "resizes_total": ((*_QUEUE, "direction", *_CLASS), "Admissions at a changed size."),
@@ -50,6 +52,7 @@ _OTHERS = {
 _BUCKETS = {
     "execution_time_seconds": _RUN_BUCKETS,
     "admission_attempt_duration_seconds": Histogram.DEFAULT_BUCKETS,
+    "pod_scheduling_gate_removal_seconds": Histogram.DEFAULT_BUCKETS,
     "workload_creation_latency_seconds": tuple(0.01 * 2**n for n in range(11)),
 }
 _PREFIXES = {"resizes": "kuota_", "multikueue": ""}  # by the first word; the rest have kueue_
@@ -76,6 +79,7 @@ class Metrics:
         self._caches.workloads.listeners.append(self._on_workload)
         self._caches.cluster_queues.listeners.append(self._on_queue)
         self._caches.local_queues.listeners.append(self._on_queue)
+        self._jobs.follow_pods(self._on_pod)
 
     def on_cycle(self, decisions: list[Decision], seconds: float) -> None:
         if any(isinstance(decision, Admit | Preempt | Wait) for decision in decisions):
@@ -156,6 +160,15 @@ class Metrics:
         if (eviction := new.status.true(EVICTED)) and not new.status.admission:
             why = labels | {"reason": eviction.reason.partition("DueTo")[0]}
             self._record("workload_eviction_latency_seconds", why, _age(EVICTED, new))
+
+    def _on_pod(self, job: JobRef, old: Metadata, new: Metadata) -> None:
+        if names.POD_OF in old.labels or names.POD_OF not in new.labels:  # It gains that label as it loses its gate.
+            return
+        for workload in self._ledger.workloads_of(job):
+            if workload.reservation:
+                labels = {"name": names.ADMISSION_GATE, "is_group": str(job.kind is not Pod).lower()}
+                labels["cluster_queue"] = workload.reservation.cluster_queue
+                self._record("pod_scheduling_gate_removal_seconds", labels, _age(ADMITTED, workload))
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:
         """A deleted queue's series go with it, or they would pile up for ever."""
