@@ -106,7 +106,10 @@ class Informer(Generic[T]):
         if data is None:
             return None
         obj = self.decode(data)
-        return self._remember(obj) if obj.metadata.key in self.items or not self._params else obj
+        cached = self.items.get(obj.metadata.key)
+        # Other labels may have taken it out of the selector, and then the watch would never tell of its end.
+        watched = not self._params or (cached and cached.metadata.labels == obj.metadata.labels)
+        return self._remember(obj) if watched else obj
 
     async def create(self, namespace: str, body: object) -> T:
         return self._remember(self.decode(await self._client.create(self.resource, namespace, body)))
@@ -151,7 +154,8 @@ class Informer(Generic[T]):
             version = int(page.metadata.resource_version)
             async for obj in in_slices(filter(None, map(self._read, page.items or ()))):
                 seen.add(obj.metadata.key)
-                self._store(obj)
+                if version >= self.version:  # A watch that has overtaken the list may have seen it deleted.
+                    self._store(obj)
         for key in self.items.keys() - seen:
             if self.items[key].metadata.version <= version:
                 self._notify(self.items.pop(key), None)
@@ -187,9 +191,9 @@ class Informer(Generic[T]):
                     status = json.decode(event.object)
                     raise ApiError(status.get("code", 500), status.get("message", ""))
                 obj = json.decode(event.object, type=Object) if event.type == "BOOKMARK" else self._read(event.object)
-                if obj is None:
+                if obj is None or obj.metadata.version < self.version:  # A list has overtaken the watch.
                     continue
-                self.version = max(self.version, obj.metadata.version)
+                self.version = obj.metadata.version
                 if event.type == "DELETED":
                     self._drop(obj)
                 elif event.type != "BOOKMARK":
