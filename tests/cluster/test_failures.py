@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from tests.builders import GPU, PREEMPTING, job, workload
+from tests.builders import GPU, PREEMPTING, group, job, workload
 from tests.harness import condition, eventually, stays
+from tests.kinds import runtime, trainjob
 
 
 def test_sigkill_again_and_again_under_load(space, witness):
@@ -96,6 +97,22 @@ def test_a_job_that_runs_without_quota_at_start_up_is_charged_until_it_has_stopp
     space.cluster.revive()
     eventually(space.running, {"next"})
     assert not space.pods("stray", "Running")
+
+
+def test_such_a_job_is_charged_on_whichever_flavor_it_runs(space):
+    space.queue([group({"spot-pool": {GPU: 2}, "on-demand-pool": {GPU: 2}})])
+    space.create(job("on-spot", gpus=2))
+    eventually(space.running, {"on-spot"})
+    space.create(runtime(gpus=2, script={"stop-after": "2s"}), trainjob("stray", trainer={}))
+    eventually(lambda: space.pods("stray", "Running"))
+    space.create(job("next", priority="high", gpus=2))
+    space.workload("next")
+    space.cluster.kill()
+    space.delete("Workload", space.workload("stray")["metadata"]["name"])
+    space.cluster.revive()
+    eventually(lambda: "next" in space.running())
+    assert not space.pods("stray", "Running")
+    assert "on-spot" in space.running()
 
 
 @pytest.mark.parametrize("deleted", ["Workload", "both"])

@@ -122,17 +122,16 @@ class Planner:
                 return resource
         return None
 
-    def likely_grant(self, shape: Shape) -> Grant:
-        """Where pods of this shape are probably running, whether or not there is quota for them."""
-        assignments = []
+    def cautious_grant(self, shape: Shape) -> Grant:
+        """For pods that run already, nobody knows where: a charge on every flavor that they could be using."""
+        usage: Usage = {}
         for pods in shape:
-            assignments.append(assignment := Assignment(pods.name, pods.replicas, {}, {}))
             for group, amounts in self._by_group(pods).items():
                 flavors = [] if group is None else self._queue.flavors[group]
-                if flavor := next((f for f in flavors if not f.objection(pods.rules)), None):
-                    assignment.flavors.update(dict.fromkeys(amounts, flavor.name))
-                    assignment.amounts.update(amounts)
-        return Grant.of(self._queue.name, assignments, shape)
+                for flavor in [flavor for flavor in flavors if not flavor.objection(pods.rules)] or flavors:
+                    for resource, amount in amounts.items():
+                        usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
+        return Grant(self._queue.name, (), usage, shape)
 
     def _by_group(self, pods: Pods) -> dict[int | None, dict[str, int]]:
         """The pod set's totals, by resource group. None gathers what the queue does not cover."""

@@ -122,11 +122,11 @@ class Scheduler:
         self._plan_growth(entry)
 
     def occupy(self, ticket: Ticket) -> None:
-        """Charge a job that runs without quota to the first flavors that suit it, until it has been stopped."""
+        """Charge a job that runs without quota to every flavor that suits it, until it has been stopped."""
         self.refresh()
         local = self.catalog.locals.get(ticket.local_queue)
         if local and (queue := self.catalog.queue_behind(local)):
-            grant = self._cycle.planner(Entry(ticket, 0), queue).likely_grant(ticket.shapes.listed[0])
+            grant = self._cycle.planner(Entry(ticket, 0), queue).cautious_grant(ticket.shapes.listed[0])
             self.hold(ticket, grant, ticket.queued_at, leaving=True)
 
     def remove(self, uid: str) -> None:
