@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from kuota.sandbox import fleet
-from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue
+from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue, pod
 from tests.cluster.test_resizing import asks, layout, torch
 from tests.harness import Cluster, Refused, Space, condition, eventually, message, stays
 from tests.kinds import KINDS, raycluster, rayjob, runtime, trainjob
@@ -113,11 +113,48 @@ def test_each_kind_runs_on_a_worker_and_reports_back(world, kind):
     created = world.manager.create(*KINDS[kind]("subject"))
     eventually(lambda: world.manager.state("subject", "PodsReady"), ("True", "Started"))
     assert (world.named("subject"), world.runs_on("subject")) == ("east", {"east"})
-    assert not [pod for pod in world.manager.pods() if pod["spec"].get("nodeName")]
+    assert not [local for local in world.manager.pods() if local["spec"].get("nodeName")]
     assert {pod["spec"]["nodeSelector"]["node-type"] for pod in world.east.pods()} == {"spot"}
     world.east.finish("subject-submitter" if kind == "RayJob" else "subject")
     eventually(lambda: world.manager.state("subject", "Finished"), ("True", "Succeeded"))
     eventually(lambda: (world.remote("Workload"), world.remote(created["kind"])), ({}, {}))
+
+
+@pytest.mark.parametrize("kind", ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayCluster", "RayJob"])
+def test_each_kind_gives_its_quota_back_when_it_is_evicted_and_runs_again(world, kind):
+    world.queues(west=0, east=2)
+    world.east.create(runtime())
+    world.manager.create(*KINDS[kind]("subject", priority="low"))
+    eventually(lambda: world.manager.state("subject", "PodsReady"), ("True", "Started"))
+    world.manager.create(job("urgent", priority="high", gpus=2))
+    eventually(lambda: (world.runs_on("urgent"), world.runs_on("subject")), ({"east"}, set()))
+    world.east.finish("urgent")
+    eventually(lambda: world.runs_on("subject"), {"east"})
+    assert "NotQueued" not in world.manager.events("subject")
+
+
+@pytest.mark.parametrize("kind", ["Job", "Pod"])
+def test_a_deleted_job_is_charged_until_its_worker_has_stopped_it(world, kind):
+    world.manager.queue(1, admissionChecksStrategy=DISPATCHING)
+    world.west.queue(2)
+    world.east.queue(0)
+    build = {"Job": job, "Pod": pod}[kind]
+    world.manager.create(build("a", gpus=1, script={"stop-after": "2s"}))
+    eventually(lambda: world.runs_on("a"), {"west"})
+    world.manager.create(job("next", gpus=1))
+    world.manager.delete(kind, "a")
+    eventually(lambda: world.manager.state("next")[0], "True")
+    assert world.runs_on("a") == set()
+    eventually(lambda: not (world.manager.exists(kind, "a") or world.west.exists(kind, "a")))
+
+
+def test_a_job_that_is_made_again_waits_for_its_namesake_to_leave_the_worker(world):
+    world.queues(west=2, east=0)
+    world.manager.create(job("a", gpus=1, script={"stop-after": "2s"}))
+    eventually(lambda: world.runs_on("a"), {"west"})
+    world.manager.delete("Job", "a")
+    world.manager.create(job("a", gpus=1, script={"run-for": "0s"}))
+    eventually(lambda: condition(world.manager.get("Job", "a"), "Complete")[0], "True")
 
 
 def test_m1_a_job_with_no_time_to_live_runs_once(world):

@@ -116,6 +116,8 @@ class JobReconciler:
             await self._queue(job, workload)
         elif charged.evicted or charged.metadata.uid in self._ledger.deleted:
             await self._stop(ref, job, charged)
+        elif job.gates_pods and job.dispatched and job.meta.deletion_timestamp:
+            await self._recall(charged)
         else:
             await self._run(ref, job, charged, progress)
 
@@ -223,7 +225,7 @@ class JobReconciler:
             return  # The dispatcher clears that once the job is gone from its worker.
         if workload.status.true(ADMITTED):
             if job.dispatched or (job.gates_pods and names.DISPATCHED in workload.metadata.finalizers):
-                await self._jobs.apply(job, job.forget_worker)
+                await self._jobs.edit(job, job.forget_worker)  # Only once, as its CRD may put defaults back.
             await self._await_pods(job)
             try:
                 await self._jobs.apply(job, lambda: job.restore(workload.spec.pod_sets))
@@ -277,9 +279,16 @@ class JobReconciler:
             return True
         if workload.metadata.uid in self._ledger.deleted:
             self._ledger.forget(ref, workload)
+        elif workload.reservation and workload.status.cluster_name:
+            await self._recall(workload)
         elif not workload.finished:
             await self._keeper.update(workload, lambda draft: draft.finish("OwnerNotFound", "Its job was deleted"))
         return False
+
+    async def _recall(self, workload: Workload) -> None:
+        """A deleted job is charged until its worker has stopped it, when the dispatcher clears the cluster's name."""
+        if not workload.evicted:
+            await self._keeper.update(workload, lambda draft: draft.evict(BY_EDIT, "Its job was deleted"))
 
     async def _complain(self, ref: JobRef, message: str) -> None:
         if self._complaints.get(ref) != message and (job := await self._jobs.load(ref, look_further=False)):

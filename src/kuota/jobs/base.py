@@ -157,7 +157,7 @@ class Job(ABC):
 
     def mirror(self, statuses: dict[str, Json]) -> None:
         """Take on the status of the copies, which come by name."""
-        self.obj["status"] = statuses.get(self.meta.name, self.obj["status"])
+        self.obj["status"] = statuses.get(self.meta.name) or self.obj["status"]
 
     def forget_worker(self) -> None:
         """The copy is gone, and so are its pods."""

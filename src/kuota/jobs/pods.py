@@ -151,7 +151,9 @@ class Pod(GatedPods):
 
     def progress(self) -> Progress:
         pod = self.obj
-        ended = not (live(pod) or self.occupies(pod))
+        # Here a dispatched pod keeps its gate, and looks idle while its copy runs.
+        elsewhere = self.dispatched and phase(pod) not in ("Succeeded", "Failed")
+        ended = not (live(pod) or self.occupies(pod) or elsewhere)
         return Progress(
             Outcome(phase(pod) == "Succeeded", dig(pod, "status.message", "")) if ended else None,
             active=self.occupies(pod),

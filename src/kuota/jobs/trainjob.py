@@ -91,6 +91,9 @@ class FixedTrainJob(SuspendableJob):
     def restore(self, original: Sequence[PodSet]) -> None:
         self._patches.replace_ours([])
 
+    def forget_worker(self) -> None:
+        self.obj["status"] = {"conditions": []}  # Its CRD refuses an empty status.
+
     def keep_placement(self, before: Self) -> None:
         if self._patches.our_entries != before._patches.our_entries:
             self._patches.replace_ours(before._patches.our_entries)

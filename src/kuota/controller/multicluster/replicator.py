@@ -140,10 +140,11 @@ class Replicator:
             try:
                 await informer.create(own.namespace, job.resource.new("") | {"metadata": meta, "spec": body["spec"]})
             except ApiError as error:
-                if not await self._is_ours(informer, own, error):
-                    self._note_refusal(cluster, local, error)
-                    await self._retry(local, f"{cluster} refuses it: {error}")
-                    return
+                if await self._is_ours(informer, own, error):
+                    raise  # The watch lags, or an earlier job of that name is still stopping. Try again.
+                self._note_refusal(cluster, local, error)
+                await self._retry(local, f"{cluster} refuses it: {error}")
+                return
 
     async def _wind_down(self, link: Link, local: Workload, copy: Workload | None) -> None:
         """The worker stops the job and waits for its pods. Only then may it go anywhere else."""
