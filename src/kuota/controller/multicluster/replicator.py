@@ -5,7 +5,7 @@ It sees only objects with this manager's origin, so it can never change or delet
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import convert
 from msgspec.structs import replace
@@ -39,6 +39,15 @@ _NOT_COPIED = (
 )
 
 
+class _Target(NamedTuple):
+    cluster: str
+    link: Link
+    key: str
+
+    def __str__(self) -> str:
+        return f"Workload {self.key} on {self.cluster}"
+
+
 def is_current(copy: Metadata, workload: Workload) -> bool:
     """Whether a copy was made for this very reservation. One that Kueue made has no stamp, and is."""
     return copy.annotations.get(names.MADE_FOR, workload.stamp) == workload.stamp and not copy.deletion_timestamp
@@ -55,7 +64,7 @@ class Replicator:
 
     def enqueue(self, worker: Worker, key: str) -> None:
         if worker.link:
-            worker.link.work.add(self.reconcile, (worker.name, worker.link, key), Lane.QUOTA)
+            worker.link.work.add(self.reconcile, _Target(worker.name, worker.link, key), Lane.QUOTA)
 
     def refusals(self, workload: Workload) -> dict[str, str]:
         """The clusters that lately would not take it."""
@@ -65,7 +74,7 @@ class Replicator:
             name: why for name, (until, why) in self._refusals.get(workload.metadata.uid, {}).items() if until > now
         }
 
-    async def reconcile(self, target: tuple[str, Link, str]) -> None:
+    async def reconcile(self, target: _Target) -> None:
         cluster, link, key = target
         copy = await link.workloads.current(key)
         local = await self._workloads.current(key)
