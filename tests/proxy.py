@@ -22,6 +22,7 @@ class Proxy:
         self.port = free_port()
         self.injected = Counter()
         self.after_write = lambda request: None
+        self.fails = lambda request: False
         self.delay_of = lambda request, body: 0  # seconds
 
     async def start(self):
@@ -51,6 +52,8 @@ class Proxy:
             if (writing or self._everything) and self._rng.random() < self._faults
             else None
         )
+        if self.fails(request):
+            fault = "500"
         if self._everything and self._rng.random() < self._faults:
             self.injected["delayed"] += 1
             await asyncio.sleep(self._rng.uniform(0.05, 0.4))

@@ -4,6 +4,7 @@ import random
 import signal
 import threading
 import time
+from collections import Counter
 
 import pytest
 
@@ -48,6 +49,23 @@ def test_a8_a_stale_cache_admits_only_what_fits(space, witness):
         space.create(job("a", gpus=3), job("b", gpus=3))
         stays(lambda: len(space.running()), 1, seconds=5)
     assert witness.peak_reserved == 3
+
+
+def test_it_starts_though_the_first_try_of_every_read_fails(space):
+    space.queue(1)
+    tries = Counter()
+
+    def fails(request):
+        tries[request.path] += request.method == "GET"
+        return request.method == "GET" and tries[request.path] == 1
+
+    with space.cluster.behind_proxy() as proxy:
+        space.cluster.kill()
+        proxy.fails = fails
+        space.cluster.revive()
+        eventually(lambda: space.create(job("a", gpus=1)))
+        eventually(space.running, {"a"})
+        assert proxy.injected["500"] > 10
 
 
 @pytest.mark.parametrize(("delay", "first"), [(0.5, "early"), (15, "late")])

@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -51,6 +52,7 @@ from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue, persist
 from kuota.scheduling.entries import Decision
 
+T = TypeVar("T")
 _WORKERS = 32
 _DRAIN_SECONDS = 5
 _START_ATTEMPTS = 10
@@ -68,6 +70,18 @@ async def run_controller(client: Client, config: Configuration) -> None:
             await asyncio.Future()
     except* KuotaError as errors:
         raise errors.exceptions[0] from None
+
+
+async def _despite_blips(step: Callable[[], Awaitable[T]]) -> T:
+    """A start that fails costs a restart with back-off, so one failed request is not reason enough."""
+    for _ in range(_START_ATTEMPTS - 1):
+        try:
+            return await step()
+        except ApiError as error:
+            if error.status not in (0, 429, 500, 503, 504):
+                raise
+            await asyncio.sleep(0.2)
+    return await step()
 
 
 class _Controller:
@@ -126,7 +140,8 @@ class _Controller:
 
     async def _serve(self) -> None:
         client, config, stack = self._client, self._config, self._stack
-        await self._load_certificate()
+        await _despite_blips(self._tls.load)
+        self._spawn(self._tls.follow())
         job_hook = JobHook(
             client,
             self._frameworks,
@@ -166,17 +181,6 @@ class _Controller:
         if cause is asyncio.CancelledError and servers.pod_ip():
             await asyncio.sleep(_DRAIN_SECONDS)
 
-    async def _load_certificate(self) -> None:
-        for retries_left in reversed(range(_START_ATTEMPTS)):
-            try:
-                await self._tls.load()
-                break
-            except ApiError as error:
-                if not retries_left or error.status not in (0, 429, 500, 503, 504):
-                    raise
-                await asyncio.sleep(0.2)
-        self._spawn(self._tls.follow())
-
     def _routes(self) -> list[Route]:
         """What the aggregated API serves."""
         insight = Insight(self._config, self._frameworks, self._caches, self._jobs, self._scope, self._ledger)
@@ -204,7 +208,7 @@ class _Controller:
         return [*self._caches.informers, *self._jobs.built_in, *self._provisioning.informers, *self._discovery.served]
 
     async def _fill_caches(self) -> None:
-        if await self._client.get(CRDS, "", f"{WORKLOADS.plural}.{WORKLOADS.group}") is None:
+        if await _despite_blips(lambda: self._client.get(CRDS, "", f"{WORKLOADS.plural}.{WORKLOADS.group}")) is None:
             raise KuotaError("the cluster has no Workload CRD; run `kuota install` first")
         for informer in (*self._informers(), self._discovery.crds):
             self._spawn(informer.run(may_lag=informer is self._caches.workloads))  # until `catch_up`
