@@ -55,7 +55,7 @@ from kuota.scheduling.entries import Decision
 T = TypeVar("T")
 _WORKERS = 32
 _DRAIN_SECONDS = 5
-_START_ATTEMPTS = 10
+_START_ATTEMPTS = 30  # Loading the certificate alone takes some twenty reads in a row.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Most objects die with their request, and are not worth a scan.
 
 log = logging.getLogger(__name__)
