@@ -13,6 +13,7 @@ from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue
 
 _RECHECK_SECONDS = 30  # `kuota install` resets the registration.
+_SETTLE_SECONDS = 0.25  # API servers learn of a new registration through a watch of their own.
 
 
 def default_labels(caches: Caches, job: Metadata) -> dict[str, str]:
@@ -42,6 +43,7 @@ class DefaultQueues:
         """Called before a default queue is stored, so that the very next job in a manifest is caught."""
         self._promised[namespace] = asyncio.get_running_loop().time() + 10
         await self.reconcile(CONFIGURATION_NAME)
+        await asyncio.sleep(_SETTLE_SECONDS)
 
     async def exists(self, namespace: str) -> bool:
         return bool(self._queues.get(namespace, names.DEFAULT) or await self._queues.fetch(namespace, names.DEFAULT))
