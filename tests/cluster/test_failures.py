@@ -104,15 +104,20 @@ def test_an_admission_that_is_refused_gives_its_quota_to_the_next(space):
     eventually(space.running, {"cursed"})
 
 
-def test_a_job_that_runs_without_quota_at_start_up_is_charged_until_it_has_stopped(space):
-    space.queue(2)
-    space.create(job("stray", gpus=2, script={"stop-after": "2s"}))
+def restart_without_the_strays_workload(space):
+    """Meanwhile the job `next` waits for its quota."""
     eventually(lambda: space.pods("stray", "Running"))
     space.create(job("next", priority="high", gpus=2))
     space.workload("next")
     space.cluster.kill()
     space.delete("Workload", space.workload("stray")["metadata"]["name"])
     space.cluster.revive()
+
+
+def test_a_job_that_runs_without_quota_at_start_up_is_charged_until_it_has_stopped(space):
+    space.queue(2)
+    space.create(job("stray", gpus=2, script={"stop-after": "2s"}))
+    restart_without_the_strays_workload(space)
     eventually(space.running, {"next"})
     assert not space.pods("stray", "Running")
 
@@ -122,12 +127,7 @@ def test_such_a_job_is_charged_on_whichever_flavor_it_runs(space):
     space.create(job("on-spot", gpus=2))
     eventually(space.running, {"on-spot"})
     space.create(runtime(gpus=2, script={"stop-after": "2s"}), trainjob("stray", trainer={}))
-    eventually(lambda: space.pods("stray", "Running"))
-    space.create(job("next", priority="high", gpus=2))
-    space.workload("next")
-    space.cluster.kill()
-    space.delete("Workload", space.workload("stray")["metadata"]["name"])
-    space.cluster.revive()
+    restart_without_the_strays_workload(space)
     eventually(lambda: "next" in space.running())
     assert not space.pods("stray", "Running")
     assert "on-spot" in space.running()
