@@ -49,8 +49,8 @@ class DefaultQueues:
         return bool(self._queues.get(namespace, names.DEFAULT) or await self._queues.fetch(namespace, names.DEFAULT))
 
     async def labels_for(self, job: Metadata) -> dict[str, str]:
-        if names.QUEUE not in job.labels and not self._queues.get(job.namespace, names.DEFAULT):
-            await self._queues.fetch(job.namespace, names.DEFAULT)  # The queue may be newer than the cache.
+        if names.QUEUE not in job.labels:
+            await self.exists(job.namespace)  # This brings a queue that is newer than the cache into it.
         return default_labels(self._caches, job)
 
     async def reconcile(self, name: str) -> float:
