@@ -10,7 +10,7 @@ from statistics import fmean
 
 from kuota.simulate.summary import estimate_notes
 from kuota.simulate.trace import read_trace
-from tests.scheduling.test_time import BACKFILL, STRICT, queue, simulation
+from tests.scheduling.policies.test_time import BACKFILL, STRICT, queue, simulation
 
 
 def report(title, trace, change, settings, estimate=False):

@@ -8,9 +8,10 @@ import random
 import statistics
 import time
 
-from kuota.scheduling.entries import Admit, Preempt, Ticket
-from kuota.scheduling.pacing import TICK_SECONDS
-from kuota.scheduling.shapes import Pods, Shapes
+from kuota.scheduling.model.decisions import Admit, Preempt
+from kuota.scheduling.model.shapes import PodSetRequest, Shapes
+from kuota.scheduling.model.workloads import WorkloadInfo
+from kuota.scheduling.pending.preemption_throttle import TICK_SECONDS
 from tests.builders import GPU, PREEMPTING, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
@@ -30,9 +31,11 @@ class Bench:
 
     def submit(self):
         rng, self.made = self.rng, self.made + 1
-        pods = Pods("main", rng.randint(1, 4), (("cpu", 1000 * rng.randint(1, 16)), (GPU, rng.choice([1, 2, 4]))))
+        pods = PodSetRequest(
+            "main", rng.randint(1, 4), (("cpu", 1000 * rng.randint(1, 16)), (GPU, rng.choice([1, 2, 4])))
+        )
         name, queue = f"job-{self.made}", f"ns/q{rng.randrange(self.queues)}"
-        self.scheduler.submit(Ticket(name, name, queue, rng.randrange(3), self.made, Shapes(((pods,),))))
+        self.scheduler.submit(WorkloadInfo(name, name, queue, rng.randrange(3), self.made, Shapes(((pods,),))))
 
     def finish(self):
         self.scheduler.remove(self.running.pop(self.rng.choice(list(self.running))).uid)
@@ -47,10 +50,10 @@ class Bench:
             self.longest_step = max(self.longest_step, time.process_time() - began)
             for decision in decisions:
                 if isinstance(decision, Admit):
-                    self.running[decision.ticket.uid] = decision.ticket
+                    self.running[decision.info.uid] = decision.info
                 elif isinstance(decision, Preempt):
                     self.preemptions += 1
-                    self.scheduler.submit(self.running.pop(decision.ticket.uid))
+                    self.scheduler.submit(self.running.pop(decision.info.uid))
 
     def milliseconds(self, event):
         began = time.process_time()

@@ -18,7 +18,7 @@ import requests
 import yaml
 
 from kuota.scheduling.forecast import Forecast
-from kuota.scheduling.run_times import Basis, RunTime
+from kuota.scheduling.model.run_times import Basis, RunTime
 from tests.builders import GPU, KUEUE, cluster_queue, job, kueue
 from tests.cluster.test_provisioning import provisioned_queue
 from tests.cluster.test_watching import dashboard
@@ -111,8 +111,8 @@ def estimates(count, figures):
     """On the pure scheduler, since the commands do not wait long for them."""
     world = World(cluster_queue("main", 64))
     for n in range(count):
-        ticket = world.ticket(f"j{n}", "main", priority=n % 3, gpus=1 + n * 7 % 16)
-        world.scheduler.submit(ticket._replace(run_time=RunTime(600 + n * 37 % 7200, Basis.DECLARED)))
+        info = world.info(f"j{n}", "main", priority=n % 3, gpus=1 + n * 7 % 16)
+        world.scheduler.submit(info._replace(run_time=RunTime(600 + n * 37 % 7200, Basis.DECLARED)))
     world.settle()
     with timed(figures, "estimate every start"):
         Forecast(world.scheduler, "main", world.now).run()

@@ -17,7 +17,7 @@ from kuota.controller.scope import Scope
 from kuota.controller.sizing import Sizing
 from kuota.controller.status import Draft
 from kuota.jobs.registry import frameworks_of
-from kuota.scheduling.entries import Admit, Preempt
+from kuota.scheduling.model.decisions import Admit, Preempt
 from tests.builders import kueue, workload
 from tests.scheduling.world import configuration
 
@@ -90,10 +90,10 @@ class Stage:
                     self._record(decision)
 
     def _record(self, decision):
-        old = self.caches.workloads.items[decision.ticket.name]
+        old = self.caches.workloads.items[decision.info.name]
         draft = Draft(old, time.time())
         if isinstance(decision, Admit):
-            draft.reserve(decision.grant)
+            draft.reserve(decision.assignment)
             draft.admit_if_checked()
         else:
             draft.evict("Preempted", "Preempted for another")

@@ -87,8 +87,8 @@ def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
 
 def test_a_spent_budget_says_when_it_starts_again():
     stage = Stage(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
-    catalog, until = stage.ledger.scheduler.catalog, int(time.time()) + 86_400
-    catalog.close(catalog.queues["a"], until)
+    cache, until = stage.ledger.scheduler.cache, int(time.time()) + 86_400
+    cache.close(cache.queues["a"], until)
     stage.submit("a", "it", gpus=1)
     assert "ClusterQueue a has spent its budget" in stage.story("a", "it")
     assert stage.explain("a", "it").start.time == stage.overview().waiting[0].start.time == render_time(until)
@@ -202,7 +202,7 @@ def test_an_admission_that_the_api_server_refused():
 
 def test_a_sizer_that_has_not_answered(monkeypatch):
     stage = Stage(cluster_queue("a", 4))
-    monkeypatch.setattr(stage.ledger.tickets.sizing, "offers", lambda _: None)
+    monkeypatch.setattr(stage.ledger.infos.sizing, "offers", lambda _: None)
     stage.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
     assert "Its sizer is working out its shapes" in stage.story("a", "it")
 

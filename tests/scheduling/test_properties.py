@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from kuota.api.quantity import units
-from kuota.scheduling.entries import Admit, Preempt
-from kuota.scheduling.shapes import Shapes
+from kuota.scheduling.model.decisions import Admit, Preempt
+from kuota.scheduling.model.shapes import Shapes
 from tests.builders import GPU, cluster_queue, group, kueue
 from tests.scheduling.world import World
 
@@ -83,13 +83,13 @@ class RandomWorld(World):
 
     def event(self, number):
         rng, roll = self.rng, self.rng.random()
-        waiting = sorted(self.tickets.keys() - self.running.keys() - self.stopping.keys())
+        waiting = sorted(self.infos.keys() - self.running.keys() - self.stopping.keys())
         if self.stopping and roll < 0.3:
             self.stopped(rng.choice(sorted(self.stopping)))
-        elif roll < 0.6 and len(self.tickets) < 30:
+        elif roll < 0.6 and len(self.infos) < 30:
             name = rng.choice(waiting) if waiting and rng.random() < 0.1 else f"j{number}"
             pods = rng.randint(1, 3)
-            ticket = self.ticket(
+            info = self.info(
                 name,
                 rng.choice(QUEUES),
                 rng.randrange(4),
@@ -99,12 +99,12 @@ class RandomWorld(World):
                 memory=rng.randint(0, 2),
             )
             if rng.random() < 0.3:  # It is resized, and may be restarted to grow.
-                shapes = tuple((ticket.shapes.listed[0][0]._replace(replicas=n),) for n in range(pods, 0, -1))
-                self.tickets[name] = ticket._replace(shapes=Shapes(shapes), grow_after=rng.choice([None, 0, 5]))
-            self.scheduler.submit(self.tickets[name])
+                shapes = tuple((info.shapes.listed[0][0]._replace(replicas=n),) for n in range(pods, 0, -1))
+                self.infos[name] = info._replace(shapes=Shapes(shapes), grow_after=rng.choice([None, 0, 5]))
+            self.scheduler.submit(self.infos[name])
             self.settle()
-        elif roll < 0.93 and self.tickets:
-            self.end(rng.choice(sorted(self.tickets)))
+        elif roll < 0.93 and self.infos:
+            self.end(rng.choice(sorted(self.infos)))
         else:
             self.edit(rng.choice((*COHORTS, *QUEUES)))
             self.settle()
@@ -121,56 +121,56 @@ class RandomWorld(World):
             path.append(parent)
         return path
 
-    def setting(self, name, slot, key):
-        flavors = [f for g in self.specs[name]["resourceGroups"] for f in g["flavors"] if f["name"] == slot[0]]
-        found = [r[key] for flavor in flavors for r in flavor["resources"] if r["name"] == slot[1] and key in r]
-        return units(slot[1], found[0]) if found else None
+    def setting(self, name, fr, key):
+        flavors = [f for g in self.specs[name]["resourceGroups"] for f in g["flavors"] if f["name"] == fr[0]]
+        found = [r[key] for flavor in flavors for r in flavor["resources"] if r["name"] == fr[1] and key in r]
+        return units(fr[1], found[0]) if found else None
 
-    def balance(self, name, slot, usage):
+    def balance(self, name, fr, usage):
         """What a subtree has left to lend, or, if negative, what it borrows."""
-        own = (self.setting(name, slot, "nominalQuota") or 0) - usage[name, slot]
+        own = (self.setting(name, fr, "nominalQuota") or 0) - usage[name, fr]
         for child in (child for child in self.specs if self.parent(child) == name):
-            left, limit = self.balance(child, slot, usage), self.setting(child, slot, "lendingLimit")
+            left, limit = self.balance(child, fr, usage), self.setting(child, fr, "lendingLimit")
             own += left if limit is None else min(left, limit)
         return own
 
     def allowed(self, queue, request, old_debts=False):
         """With `old_debts`, a limit that an edit has left broken counts only if this makes it worse."""
         before = Counter()
-        for grant in (*self.running.values(), *self.stopping.values()):
-            before.update({(grant.queue, slot): amount for slot, amount in grant.usage.items()})
-        after = before + Counter({(queue, slot): amount for slot, amount in request.items()})
-        for slot in (slot for slot, amount in request.items() if amount):
+        for assignment in (*self.running.values(), *self.stopping.values()):
+            before.update({(assignment.queue, fr): amount for fr, amount in assignment.usage.items()})
+        after = before + Counter({(queue, fr): amount for fr, amount in request.items()})
+        for fr in (fr for fr, amount in request.items() if amount):
             for name in self.path(queue):
-                limit = self.setting(name, slot, "borrowingLimit") if self.parent(name) else 0
-                left = self.balance(name, slot, after)
-                if limit is not None and left < -limit and not (old_debts and left == self.balance(name, slot, before)):
+                limit = self.setting(name, fr, "borrowingLimit") if self.parent(name) else 0
+                left = self.balance(name, fr, after)
+                if limit is not None and left < -limit and not (old_debts and left == self.balance(name, fr, before)):
                     return False
         return True
 
     def decided(self, decision):
         if isinstance(decision, Admit):
-            queue = decision.grant.queue
+            queue = decision.assignment.queue
             assert self.path(queue) and self.specs[queue]["stopPolicy"] == "None"
-            assert self.allowed(queue, decision.grant.usage, old_debts=True), f"{decision} breaks a limit"
+            assert self.allowed(queue, decision.assignment.usage, old_debts=True), f"{decision} breaks a limit"
         super().decided(decision)
 
     def check_nothing_waits_in_vain(self):
         # Quota may rightly stand idle for a preemptor, or for the head of a StrictFIFO queue.
         if self.stopping:
             return
-        waiting = {name: ticket for name, ticket in self.tickets.items() if name not in self.running}
-        queue_of = {name: ticket.local_queue.removeprefix("ns/") for name, ticket in waiting.items()}
+        waiting = {name: info for name, info in self.infos.items() if name not in self.running}
+        queue_of = {name: info.local_queue.removeprefix("ns/") for name, info in waiting.items()}
         strict = Counter(q for q in queue_of.values() if self.specs[q]["queueingStrategy"] == "StrictFIFO")
-        for name, ticket in waiting.items():
+        for name, info in waiting.items():
             queue = queue_of[name]
             assert self.reason(name), f"{name} waits for no reason"
             if not self.path(queue) or self.specs[queue]["stopPolicy"] != "None" or strict[queue] > 1:
                 continue
             if any(other != queue and (self.path(other) or [None])[-1] == self.path(queue)[-1] for other in strict):
                 continue
-            (pods,) = ticket.shapes.listed[-1]
-            fewest = ticket.shapes.tail[1] if ticket.shapes.tail else pods.replicas
+            (pods,) = info.shapes.listed[-1]
+            fewest = info.shapes.tail[1] if info.shapes.tail else pods.replicas
             for flavor in self.specs[queue]["resourceGroups"][0]["flavors"]:
                 request = {(flavor["name"], resource): each * fewest for resource, each in pods.requests}
                 assert not self.allowed(queue, request), f"{name} could start on {flavor['name']}"
@@ -180,8 +180,8 @@ class RandomWorld(World):
         if self.stopping:  # The next release is at hand.
             return
         scheduler = self.scheduler
-        for queue in scheduler.catalog.queues.values():
-            scheduler.books.wake(queue.tree)
+        for queue in scheduler.cache.queues.values():
+            scheduler.state.wake(queue.tree)
         decisions = []
         while scheduler.has_work(self.now):
             decisions += scheduler.step(self.now)
@@ -206,7 +206,7 @@ def test_random_events_keep_every_promise(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_shortcuts_for_long_lines_and_large_trees_strand_nobody(seed, monkeypatch):
-    monkeypatch.setattr("kuota.scheduling.long_lines._MANY_BATCHES", 1)
-    monkeypatch.setattr("kuota.scheduling.pacing.AT_ONCE", 1)
+def test_the_shortcuts_for_long_queues_and_large_trees_strand_nobody(seed, monkeypatch):
+    monkeypatch.setattr("kuota.scheduling.assignment.bulk_rejection._MANY_CLASSES", 1)
+    monkeypatch.setattr("kuota.scheduling.pending.preemption_throttle.AT_ONCE", 1)
     test_random_events_keep_every_promise(seed)

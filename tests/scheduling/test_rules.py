@@ -19,7 +19,7 @@ def fill(world, queue, count, priority=0, gpus=1):
 
 
 def held(world, queue):
-    return sum(sum(grant.usage.values()) for grant in world.running.values() if grant.queue == queue)
+    return sum(sum(assignment.usage.values()) for assignment in world.running.values() if assignment.queue == queue)
 
 
 @pytest.mark.parametrize(("strategy", "running"), [("BestEffortFIFO", {"first", "small"}), ("StrictFIFO", {"first"})])
@@ -165,7 +165,7 @@ def test_the_two_fair_sharing_strategies(strategy, evicted):
     assert world.evictions == evicted
 
 
-def test_local_queues_take_turns_within_a_burst():
+def test_local_queues_alternate_within_a_burst():
     world = World(
         cluster_queue("q", 4, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"}),
         kueue("LocalQueue", "late", spec={"clusterQueue": "q"}),
@@ -179,7 +179,7 @@ def test_local_queues_take_turns_within_a_burst():
     assert set(world.running) == {"q0", "q1", "late0", "late1"}
 
 
-def test_p1_a_preemptor_keeps_its_claim_while_its_victims_stop():
+def test_p1_a_preemptor_keeps_its_quota_while_its_victims_stop():
     world = World(
         member("one", {"cpu": 10, "memory": 0}, preemption=RECLAIMING),
         member("two", {"cpu": 0, "memory": 10}),
@@ -262,6 +262,6 @@ def test_o2_one_release_admits_all_that_fit_in_order():
     world = World(cluster_queue("q", 500))
     world.submit("whale", "q", gpus=500)
     for index in range(536):
-        world.scheduler.submit(world.ticket(f"q{index}", "q", gpus=1))
+        world.scheduler.submit(world.info(f"q{index}", "q", gpus=1))
     world.end("whale")
     assert list(world.running) == [f"q{index}" for index in range(500)]

@@ -7,9 +7,10 @@ import msgspec
 from kuota.api import queues
 from kuota.api.config_file import parse_configuration
 from kuota.api.workload import Workload
-from kuota.scheduling.demand import Meter
-from kuota.scheduling.entries import Admit, Grow, Preempt, Ticket
 from kuota.scheduling.invariants import check_invariants
+from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.requests import RequestCalculator
+from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.scheduler import Scheduler
 from tests.builders import kueue, template
 
@@ -21,10 +22,10 @@ def configuration(**settings):
 class World:
     def __init__(self, *objects, **settings):
         config = configuration(**settings)
-        self.scheduler, self.meter = Scheduler(config), Meter(config.resources)
-        self.scheduler.catalog.set_namespace("ns", {})
+        self.scheduler, self.calculator = Scheduler(config), RequestCalculator(config.resources)
+        self.scheduler.cache.set_namespace("ns", {})
         self.now = 0
-        self.tickets, self.running, self.stopping = {}, {}, {}
+        self.infos, self.running, self.stopping = {}, {}, {}
         self.evictions, self.causes = Counter(), {}
         self.slow = False  # whether victims stop only when told to
         self.apply(kueue("ResourceFlavor", "plain"), *objects)
@@ -34,29 +35,29 @@ class World:
             name = obj["metadata"]["name"]
             if obj["kind"] == "LocalQueue":
                 obj = {**obj, "metadata": {"name": name, "namespace": "ns"}}
-            self.scheduler.catalog.apply(msgspec.convert(obj, getattr(queues, obj["kind"])), present)
+            self.scheduler.cache.apply(msgspec.convert(obj, getattr(queues, obj["kind"])), present)
             if obj["kind"] == "ClusterQueue" and with_local_queue and present:
                 self.apply(kueue("LocalQueue", name, spec={"clusterQueue": name}))
 
-    def ticket(self, name, queue, priority=0, pods=1, least=None, pod=None, **limits):
+    def info(self, name, queue, priority=0, pods=1, least=None, pod=None, **limits):
         pod_set = {"count": pods, "minCount": least, "template": pod or template(**limits)}
         workload = msgspec.json.decode(msgspec.json.encode({"spec": {"podSets": [pod_set]}}), type=Workload)
-        self.tickets[name] = Ticket(name, name, f"ns/{queue}", priority, self.now, self.meter.shapes(workload))
-        return self.tickets[name]
+        self.infos[name] = WorkloadInfo(name, name, f"ns/{queue}", priority, self.now, self.calculator.shapes(workload))
+        return self.infos[name]
 
     def submit(self, *arguments, **options):
-        self.scheduler.submit(self.ticket(*arguments, **options))
+        self.scheduler.submit(self.info(*arguments, **options))
         self.settle()
 
     def end(self, name):
-        for table in (self.tickets, self.running, self.stopping):
+        for table in (self.infos, self.running, self.stopping):
             table.pop(name, None)
         self.scheduler.remove(name)
         self.settle()
 
     def stopped(self, name):
         del self.stopping[name]
-        self.scheduler.submit(self.tickets[name])
+        self.scheduler.submit(self.infos[name])
         self.settle()
 
     def wait_until(self, moment):
@@ -72,16 +73,16 @@ class World:
                     return
                 for name in list(self.stopping):
                     del self.stopping[name]
-                    self.scheduler.submit(self.tickets[name])
+                    self.scheduler.submit(self.infos[name])
             for decision in self.scheduler.step(self.now):
                 self.decided(decision)
         raise AssertionError(f"never settled: {self.evictions}")
 
     def decided(self, decision):
-        name = decision.ticket.uid
+        name = decision.info.uid
         if isinstance(decision, Admit):
             assert name not in self.running and name not in self.stopping
-            self.running[name] = decision.grant
+            self.running[name] = decision.assignment
         elif isinstance(decision, Grow):
             self.stopping[name] = self.running.pop(name)
         elif isinstance(decision, Preempt) and name not in self.stopping:
@@ -90,10 +91,10 @@ class World:
             self.causes[name] = decision.cause
 
     def flavor(self, name):
-        return set(self.running[name].assignments[0].flavors.values())
+        return set(self.running[name].pod_sets[0].flavors.values())
 
     def pods(self, name):
-        return self.running[name].assignments[0].replicas
+        return self.running[name].pod_sets[0].replicas
 
     def reason(self, name):
         return self.scheduler.reason(name)

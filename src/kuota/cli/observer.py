@@ -26,7 +26,7 @@ from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
-from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.reasons import Inadmissible
 
 _CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
 _STALE_SECONDS = 30  # Time alone changes some answers.
@@ -35,9 +35,9 @@ _STALE_SECONDS = 30  # Time alone changes some answers.
 class _UnseenFleet(Fleet):
     """The client has no credentials for workers, so it takes them to be reachable."""
 
-    def obstacle(self, workload: Workload) -> Obstacle | None:
-        obstacle = super().obstacle(workload)
-        return None if obstacle and obstacle.code == "Suspended" else obstacle
+    def why_inadmissible(self, workload: Workload) -> Inadmissible | None:
+        inadmissible = super().why_inadmissible(workload)
+        return None if inadmissible and inadmissible.code == "Suspended" else inadmissible
 
 
 class Observer:

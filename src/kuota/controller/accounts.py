@@ -17,12 +17,12 @@ from kuota.api.usage import EPOCH, UsageRecord
 from kuota.api.workload import ADMITTED, FINISHED, Workload
 from kuota.controller.caches import Caches
 from kuota.controller.ledger import Ledger
-from kuota.controller.tickets import grant_of
+from kuota.controller.tickets import assignment_of
 from kuota.controller.usage_records import stored_records
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue, persist
-from kuota.scheduling.run_times import gpus_in
-from kuota.scheduling.spending import Account, Payer, Spending
+from kuota.scheduling.model.run_times import gpus_in
+from kuota.scheduling.policies.budgets import Account, Budgets, Payer
 
 # Seconds between saves while jobs run. A job that is deleted takes its timestamps with it, so this much may be
 # lost if the controller dies.
@@ -35,8 +35,8 @@ log = logging.getLogger(__name__)
 class Accounts:
     def __init__(self, client: Client, config: Configuration, caches: Caches, ledger: Ledger, work: WorkQueue) -> None:
         self._client, self._namespace, self._caches = client, config.namespace, caches
-        self._ledger, self._work, self._catalog = ledger, work, ledger.scheduler.catalog
-        self._spending = Spending(self._catalog)
+        self._ledger, self._work, self._cache = ledger, work, ledger.scheduler.cache
+        self._spending = Budgets(self._cache)
         self._unreadable: set[str] = set()
         self._loaded = False
 
@@ -86,7 +86,7 @@ class Accounts:
         return max(0.05, due - now) if due < math.inf else None
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:
-        if new and self._catalog.budgeted and (old is None or old.metadata.annotations != new.metadata.annotations):
+        if new and self._cache.budgeted and (old is None or old.metadata.annotations != new.metadata.annotations):
             self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -100,19 +100,19 @@ class Accounts:
             self._note_change(before[0], stopped=True)
         if new and after:
             payer, since, *_ = after
-            used, finished = grant_of(new).usage, new.status.true(FINISHED)
+            used, finished = assignment_of(new).usage, new.status.true(FINISHED)
             if not (finished and before):
                 spending.start(payer, new.metadata.uid, used, now if before and before[1] == since else since)
                 self._note_change(payer, stopped=False)
             if finished:
                 spending.stop(payer, new.metadata.uid, finished.since)
             if finished and finished.reason == "Succeeded":
-                gpus = gpus_in(grant_of(new, whole=True).usage)
-                self._catalog.history.note(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
+                gpus = gpus_in(assignment_of(new, whole=True).usage)
+                self._cache.history.note(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
 
     def _note_change(self, payer: Payer, stopped: bool) -> None:
         pause = self._pause_between_saves(payer)
-        if self._catalog.budgeted and self._spending.is_budgeted(payer):
+        if self._cache.budgeted and self._spending.is_budgeted(payer):
             pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else pause
             self._work.add(self._review, None, Lane.QUOTA, after=0.05)
         self._work.add(self._save, payer, Lane.NOTICES, after=pause)

@@ -50,7 +50,7 @@ from kuota.kube.client import ApiError, Client
 from kuota.kube.election import Election
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue, persist
-from kuota.scheduling.entries import Decision
+from kuota.scheduling.model.decisions import Decision
 
 T = TypeVar("T")
 _WORKERS = 32

@@ -12,10 +12,11 @@ from kuota.api.config import Configuration
 from kuota.api.meta import object_key
 from kuota.controller import queue_report
 from kuota.controller.caches import Caches
-from kuota.scheduling.entries import Entry
-from kuota.scheduling.queues import Local, Queue
-from kuota.scheduling.quota import Node, Slot
+from kuota.scheduling.capacity.quota import QuotaPool
+from kuota.scheduling.model.usage import FlavorResource
+from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 
 Labels = dict[str, str]
 Sample = tuple[str, Labels, float]
@@ -55,12 +56,12 @@ class Gauges:
             families[name].add_metric(list(labels.values()), value)
         return families.values()
 
-    def _queues(self) -> list[Queue]:
-        return [queue for queue in self._scheduler.catalog.queues.values() if queue.exists]
+    def _queues(self) -> list[ClusterQueueState]:
+        return [queue for queue in self._scheduler.cache.queues.values() if queue.exists]
 
     def _oldest_waits(self) -> Iterator[Sample]:
         for queue in self._queues():
-            if waits := [entry.ticket.queued_at for entry in _waiting(queue.locals.values())]:
+            if waits := [entry.info.queued_at for entry in _waiting(queue.locals.values())]:
                 yield "kuota_oldest_pending_timestamp_seconds", {"cluster_queue": queue.name}, min(waits)
 
     def _of_kueue(self) -> Iterator[Sample]:
@@ -68,21 +69,23 @@ class Gauges:
         finished = Counter(
             object_key(w.metadata.namespace, w.spec.queue_name) for w in workloads.values() if w.finished
         )
-        below: dict[Node, list[queue_report.Tally]] = {}
+        below: dict[QuotaPool, list[queue_report.Tally]] = {}
         for queue in self._queues():
-            held = queue_report.tally(queue.holders, workloads)
+            held = queue_report.tally(queue.reserved, workloads)
             yield from _labelled("", {"cluster_queue": queue.name}, self._of_cluster_queue(queue, held, finished))
-            for cohort in queue.parent.lineage() if queue.parent else ():
+            for cohort in queue.parent.path_to_root() if queue.parent else ():
                 below.setdefault(cohort, []).append(held)
-        for local in self._scheduler.catalog.locals.values():
+        for local in self._scheduler.cache.locals.values():
             namespace, _, name = local.key.partition("/")
             if self.covers(namespace, name):
                 labels = {"name": name, "namespace": namespace}
                 yield from _labelled("local_queue_", labels, self._of_local_queue(local, finished))
-        for cohort in self._scheduler.catalog.cohorts.values():
+        for cohort in self._scheduler.cache.cohorts.values():
             yield from _labelled("cohort_", {"cohort": cohort.name}, _of_cohort(cohort, below.get(cohort, [])))
 
-    def _of_cluster_queue(self, queue: Queue, held: queue_report.Tally, finished: Counter[str]) -> Iterator[Sample]:
+    def _of_cluster_queue(
+        self, queue: ClusterQueueState, held: queue_report.Tally, finished: Counter[str]
+    ) -> Iterator[Sample]:
         yield from self._of_any_queue(list(queue.locals.values()), held, finished, {})
         state = "active" if not queue.inactive else "terminating" if queue.inactive.code == "Terminating" else "pending"
         for status in ("pending", "active", "terminating"):
@@ -99,32 +102,32 @@ class Gauges:
             ("resource_reservation", _filled(queue, held.reserved)),
             ("resource_usage", _filled(queue, held.used)),
         ):
-            yield from _labelled("cluster_queue_", cohort, _by_slot(name, amounts))
+            yield from _labelled("cluster_queue_", cohort, _by_flavor_resource(name, amounts))
         wanted = Counter[str](dict.fromkeys(queue.group_of, 0))
         for entry in _waiting(queue.locals.values()):
-            for pods in entry.ticket.shapes.listed[0]:
+            for pods in entry.info.shapes.listed[0]:
                 wanted.update({name: amount * pods.replicas for name, amount in pods.requests if name in wanted})
         for resource, amount in wanted.items():
             yield "cluster_queue_resource_pending", {"resource": resource}, _in_base_units(resource, amount)
 
-    def _of_local_queue(self, local: Local, finished: Counter[str]) -> Iterator[Sample]:
-        queue = self._scheduler.catalog.queue_behind(local)
+    def _of_local_queue(self, local: LocalQueueState, finished: Counter[str]) -> Iterator[Sample]:
+        queue = self._scheduler.cache.queue_behind(local)
         behind = {"cluster_queue": (local.spec and local.spec.cluster_queue) or ""}
-        held = queue_report.tally(local.holders, self._caches.workloads.items)
+        held = queue_report.tally(local.reserved, self._caches.workloads.items)
         yield from self._of_any_queue([local], held, finished, behind)
-        active = self._scheduler.catalog.obstacle(local) is None
+        active = self._scheduler.cache.why_inadmissible(local) is None
         for status in ("True", "False", "Unknown"):
             yield "status", {"active": status}, status == str(active)
         if queue:
-            yield from _by_slot("resource_reservation", _filled(queue, held.reserved))
-            yield from _by_slot("resource_usage", _filled(queue, held.used))
-        if queue and queue.takes_turns:
+            yield from _by_flavor_resource("resource_reservation", _filled(queue, held.reserved))
+            yield from _by_flavor_resource("resource_usage", _filled(queue, held.used))
+        if queue and queue.admission_fair_sharing:
             yield "admission_fair_sharing_usage", behind, local.rank
 
     def _of_any_queue(
-        self, locals_: list[Local], held: queue_report.Tally, finished: Counter[str], behind: Labels
+        self, locals_: list[LocalQueueState], held: queue_report.Tally, finished: Counter[str], behind: Labels
     ) -> Iterator[Sample]:
-        reasons = (self._scheduler.reason(entry.ticket.uid) for entry in _waiting(locals_))
+        reasons = (self._scheduler.reason(entry.info.uid) for entry in _waiting(locals_))
         causes = Counter(reason.code if reason else "PendingEvaluation" for reason in reasons)
         untried = causes["PendingEvaluation"]
         yield "pending_workloads", {"status": "active"}, untried
@@ -139,37 +142,37 @@ class Gauges:
         yield "finished_workloads", {}, sum(finished[local.key] for local in locals_)
 
 
-def _of_cohort(cohort: Node, below: list[queue_report.Tally]) -> Iterator[Sample]:
+def _of_cohort(cohort: QuotaPool, below: list[queue_report.Tally]) -> Iterator[Sample]:
     yield "info", _ancestry(cohort), 1
     yield "weighted_share", {}, _share(cohort)
     yield "subtree_admitted_active_workloads", {}, sum(held.admitted for held in below)
-    yield from _by_slot("subtree_quota", cohort.quota)
-    reserved = {slot: sum(held.reserved[slot] for held in below) for slot in cohort.quota}
-    yield from _by_slot("subtree_resource_reservations", reserved)
+    yield from _by_flavor_resource("subtree_quota", cohort.quota)
+    reserved = {fr: sum(held.reserved[fr] for held in below) for fr in cohort.quota}
+    yield from _by_flavor_resource("subtree_resource_reservations", reserved)
 
 
-def _waiting(locals_: Iterable[Local]) -> Iterator[Entry]:
+def _waiting(locals_: Iterable[LocalQueueState]) -> Iterator[Entry]:
     return (entry for local in locals_ for entry in local.waiting)
 
 
-def _ancestry(node: Node) -> Labels:
-    root = [*node.lineage()][-1]
+def _ancestry(pool: QuotaPool) -> Labels:
+    root = [*pool.path_to_root()][-1]
     return {
-        "parent_cohort": node.parent.name if node.parent else "",
-        "root_cohort": "" if isinstance(root, Queue) else root.name,
+        "parent_cohort": pool.parent.name if pool.parent else "",
+        "root_cohort": "" if isinstance(root, ClusterQueueState) else root.name,
     }
 
 
-def _share(node: Node) -> float:
-    weightless, value = node.share()
+def _share(pool: QuotaPool) -> float:
+    weightless, value = pool.share()
     return math.nan if weightless else value
 
 
-def _filled(queue: Queue, amounts: Counter[Slot]) -> dict[Slot, int]:
-    return {slot: amounts[slot] for slot in queue.nominal}
+def _filled(queue: ClusterQueueState, amounts: Counter[FlavorResource]) -> dict[FlavorResource, int]:
+    return {fr: amounts[fr] for fr in queue.nominal}
 
 
-def _by_slot(name: str, amounts: Mapping[Slot, int]) -> Iterator[Sample]:
+def _by_flavor_resource(name: str, amounts: Mapping[FlavorResource, int]) -> Iterator[Sample]:
     for (flavor, resource), amount in amounts.items():
         yield name, {"flavor": flavor, "resource": resource}, _in_base_units(resource, amount)
 

@@ -35,8 +35,8 @@ from kuota.jobs.pod_groups import PodGroup
 from kuota.jobs.pods import Pod
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment
-from kuota.scheduling.entries import Ticket
 from kuota.scheduling.forecast import Estimate
+from kuota.scheduling.model.workloads import WorkloadInfo
 
 _SIZER_SECONDS = 10
 # No estimate foresees the end of these waits.
@@ -93,11 +93,11 @@ class Insight:
             entry = scene.scheduler.entries.get(workload.metadata.uid)
             if entry is None or workload.status.admission:
                 return record.from_status(workload, scene.now)
-            if entry.held:
-                return explain_start(workload, entry.held, 0)
+            if entry.reserved:
+                return explain_start(workload, entry.reserved, 0)
             reason = scene.scheduler.reason(workload.metadata.uid)
-            answer = explain_wait(scene, workload, entry.ticket, reason, see_all)
-            answer.advice = await asyncio.to_thread(Adviser(scene, entry.ticket).advise, reason)
+            answer = explain_wait(scene, workload, entry.info, reason, see_all)
+            answer.advice = await asyncio.to_thread(Adviser(scene, entry.info).advise, reason)
         if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
             answer.start = start_of((await self._estimates([answer.cluster_queue])).get(workload.metadata.key))
         return answer
@@ -116,7 +116,7 @@ class Insight:
                 metadata = Metadata(job.meta.name, namespace)
                 return Explanation(metadata=metadata, job=name, reason="NotQueued", headline=headline, details=details)
             workload.metadata.uid, workload.metadata.creation_timestamp = str(uuid4()), render_time(time.time())
-            ticket = await self._ticket(workload)
+            info = await self._info(workload)
         except InvalidError:
             raise
         except (ValidationError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -124,11 +124,11 @@ class Insight:
             cause = error if isinstance(error, ValidationError) else "a field is missing or has the wrong type"
             raise InvalidError(f"this is not a valid {str(manifest.get('kind'))[:63]}: {cause}") from None
         async with self._rehearsing:
-            adviser = Adviser(self._scene(), ticket)
+            adviser = Adviser(self._scene(), info)
             outcome = await asyncio.to_thread(adviser.as_it_is)
-            if outcome.grant:
-                return explain_start(workload, outcome.grant, outcome.preempts)
-            answer = explain_wait(self._scene(), workload, ticket, outcome.reason, see_all)
+            if outcome.assignment:
+                return explain_start(workload, outcome.assignment, outcome.preempts)
+            answer = explain_wait(self._scene(), workload, info, outcome.reason, see_all)
             answer.advice = await asyncio.to_thread(adviser.advise, outcome.reason)
             if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
                 answer.start = start_of(await asyncio.to_thread(adviser.estimate))
@@ -136,7 +136,7 @@ class Insight:
 
     async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
         self._ledger.scheduler.refresh()
-        return await self._starts.of(filter(None, map(self._ledger.scheduler.catalog.queues.get, cluster_queues)))
+        return await self._starts.of(filter(None, map(self._ledger.scheduler.cache.queues.get, cluster_queues)))
 
     async def _read(self, namespace: str, manifest: Json) -> Job:
         group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
@@ -174,17 +174,17 @@ class Insight:
             rest = f"explain workload/{prebuilt}" if exists else f"Workload {prebuilt} does not exist"
             raise UnqueueableError(f"It takes the place of a prebuilt Workload; {rest}")
 
-    async def _ticket(self, workload: Workload) -> Ticket:
+    async def _info(self, workload: Workload) -> WorkloadInfo:
         if resizing.LEEWAY not in workload.metadata.annotations:
-            return self._ledger.tickets.waiting(workload)
-        tickets, answered = copy(self._ledger.tickets), asyncio.Event()
-        tickets.sizing = sizing = Sizing(self._caches)  # The ledger's own would send Events about the job.
+            return self._ledger.infos.waiting(workload)
+        infos, answered = copy(self._ledger.infos), asyncio.Event()
+        infos.sizing = sizing = Sizing(self._caches)  # The ledger's own would send Events about the job.
         sizing.on_answer = lambda _: answered.set()
         try:
             with suppress(TimeoutError, InvalidError):
                 if sizing.offers(workload) is None:
                     await asyncio.wait_for(answered.wait(), _SIZER_SECONDS)
-            return tickets.waiting(workload)
+            return infos.waiting(workload)
         finally:
             await sizing.close()
 

@@ -26,10 +26,10 @@ from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.lifecycle import in_queue
 from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.sizing import Sizing
-from kuota.controller.tickets import Tickets
+from kuota.controller.tickets import WorkloadInfoBuilder
 from kuota.kube.workqueue import SLICE_SECONDS
-from kuota.scheduling.entries import Admit, Decision, Grow, Preempt
-from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
+from kuota.scheduling.reasons import Inadmissible
 from kuota.scheduling.scheduler import Scheduler
 
 
@@ -37,16 +37,16 @@ class Ledger:
     def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing, fleet: Fleet) -> None:
         self._caches, self._jobs = caches, jobs
         self.scheduler = Scheduler(config)
-        self.tickets = Tickets(config, sizing, fleet)
+        self.infos = WorkloadInfoBuilder(config, sizing, fleet)
         self._fleet = fleet
-        self._particular: set[str] = set()  # keys of those whose tickets depend on queues, flavors or clusters
+        self._particular: set[str] = set()  # keys of those whose WorkloadInfos depend on queues, flavors or clusters
         self._outdated: set[str] = set()  # keys of those to feed again before anything more is decided
         # All by UID.
         self.admissions: dict[str, Admit] = {}
         self.attempted: set[str] = set()  # admissions whose write may have landed
         self.evictions: dict[str, Preempt | Grow] = {}
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
-        self._mismatched: dict[str, Obstacle | None] = {}  # unlike their jobs, and why they cannot catch up
+        self._mismatched: dict[str, Inadmissible | None] = {}  # unlike their jobs, and why they cannot catch up
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
         self.arrivals = Arrivals(self._let_in)
         self.on_decision: Callable[[Decision], None] = lambda _: None
@@ -62,15 +62,15 @@ class Ledger:
         for informer, listener in (
             (caches.namespaces, self._on_namespace),
             (caches.limit_ranges, self._on_limit_range),
-            (caches.flavors, self._on_catalog),
-            (caches.checks, self._on_catalog),
-            (caches.cohorts, self._on_catalog),
-            (caches.cluster_queues, self._on_catalog),
-            (caches.local_queues, self._on_catalog),
+            (caches.flavors, self._on_queue_object),
+            (caches.checks, self._on_queue_object),
+            (caches.cohorts, self._on_queue_object),
+            (caches.cluster_queues, self._on_queue_object),
+            (caches.local_queues, self._on_queue_object),
         ):
             informer.subscribe(listener)  # type: ignore[arg-type]
         caches.runtime_classes.listeners.append(self._on_runtime_class)
-        self.tickets.sizing.on_answer = self.feed_again
+        self.infos.sizing.on_answer = self.feed_again
         self._fleet.listeners.append(lambda: self._feed_soon(self._particular))
         await caches.workloads.subscribe_in_slices(self._on_workload, order=lambda workload: workload.metadata.age_rank)
 
@@ -114,7 +114,7 @@ class Ledger:
     def charge_stray(self, job: JobRef, stand_in: Workload) -> None:
         self.strays[job] = stand_in.metadata.uid
         with suppress(InvalidError):  # Kubernetes refuses such pods, so there is nothing to charge.
-            self.scheduler.occupy(self.tickets.holding(stand_in)._replace(shapes=self.tickets.meter.shapes(stand_in)))
+            self.scheduler.occupy(self.infos.holding(stand_in)._replace(shapes=self.infos.calculator.shapes(stand_in)))
         self.stir()
 
     def release_stray(self, job: JobRef) -> None:
@@ -123,7 +123,7 @@ class Ledger:
 
     def set_aside(self, workload: Workload, refusal: str) -> None:
         """The API server has refused its admission outright, so others get the quota until `feed`."""
-        self._obstruct(workload, Obstacle("Inadmissible", f"Its admission could not be written: {refusal}"))
+        self._obstruct(workload, Inadmissible("Inadmissible", f"Its admission could not be written: {refusal}"))
         self.stir()
 
     def note_mismatch(self, workload: Workload) -> None:
@@ -137,7 +137,7 @@ class Ledger:
         """A mismatched Workload cannot catch up for now, so others get its quota."""
         for workload in self.workloads_of(job):
             if workload.metadata.uid in self._mismatched:
-                self._mismatched[workload.metadata.uid] = Obstacle("Misconfigured", problem)
+                self._mismatched[workload.metadata.uid] = Inadmissible("Misconfigured", problem)
                 self.feed_again(workload.metadata.key)
 
     def note_match(self, workload: Workload) -> None:
@@ -152,8 +152,8 @@ class Ledger:
             self.admissions.pop(uid, None)
             self.attempted.discard(uid)
             reserved, admitted = status.condition(QUOTA_RESERVED), status.true(ADMITTED)
-            self.scheduler.hold(
-                *self.tickets.running(workload),
+            self.scheduler.reserve(
+                *self.infos.running(workload),
                 reserved.since if reserved else 0,
                 leaving=workload.evicted or uid in self.deleted,
                 ready=status.true(PODS_READY) is not None,
@@ -162,13 +162,13 @@ class Ledger:
         elif workload.finished or not in_queue(workload):
             self._remove(uid)
         elif uid in self._mismatched:
-            if obstacle := self._mismatched[uid]:
-                self._obstruct(workload, obstacle)
+            if inadmissible := self._mismatched[uid]:
+                self._obstruct(workload, inadmissible)
         else:
-            ticket = self.tickets.waiting(workload)
-            if uid not in self.admissions or self.admissions[uid].ticket != ticket:
+            info = self.infos.waiting(workload)
+            if uid not in self.admissions or self.admissions[uid].info != info:
                 self._drop_decisions(uid)
-                self.scheduler.submit(ticket)
+                self.scheduler.submit(info)
 
     def feed_again(self, key: str) -> None:
         """Something else than the Workload has changed. A decision that is being written stands."""
@@ -177,25 +177,25 @@ class Ledger:
             self.feed(workload)
 
     def _take(self, decision: Decision) -> None:
-        uid = decision.ticket.uid
+        uid = decision.info.uid
         if isinstance(decision, Admit):
             self.admissions[uid] = decision
         elif isinstance(decision, Preempt | Grow):
             if uid in self.admissions and uid not in self.attempted:  # Nobody knows that it was admitted.
-                self.scheduler.submit(self.admissions.pop(uid).ticket)
+                self.scheduler.submit(self.admissions.pop(uid).info)
             else:
                 self.evictions[uid] = decision
         self.on_decision(decision)
 
-    def _obstruct(self, workload: Workload, obstacle: Obstacle) -> None:
+    def _obstruct(self, workload: Workload, inadmissible: Inadmissible) -> None:
         self._drop_decisions(workload.metadata.uid)
-        self.scheduler.submit(self.tickets.holding(workload)._replace(obstacle=obstacle))
+        self.scheduler.submit(self.infos.holding(workload)._replace(inadmissible=inadmissible))
 
     def _remove(self, uid: str) -> None:
         self._drop_decisions(uid)
         self._mismatched.pop(uid, None)
         self.scheduler.remove(uid)
-        self.tickets.forget(uid)
+        self.infos.forget(uid)
         self.stir()
 
     def _drop_decisions(self, uid: str) -> None:
@@ -234,7 +234,7 @@ class Ledger:
     def _let_in(self, job: JobRef) -> None:
         for workload in self.workloads_of(job):
             if workload.metadata.uid not in self.scheduler.entries:
-                self.tickets.note_arrival(workload)
+                self.infos.note_arrival(workload)
                 self._caches.workloads.tell(self._on_workload, None, workload)
 
     def _unlink(self, job: JobRef, workload: Workload) -> None:
@@ -243,36 +243,36 @@ class Ledger:
         if not linked:
             self._by_job.pop(job, None)
 
-    def _on_catalog(self, old: Object | None, new: Object | None) -> None:
+    def _on_queue_object(self, old: Object | None, new: Object | None) -> None:
         if old and new and _settings(old) == _settings(new):
             return  # Only the status changed, and kuota wrote that itself.
         if obj := new or old:
-            self.scheduler.catalog.apply(obj, present=new is not None)
+            self.scheduler.cache.apply(obj, present=new is not None)
             self._feed_soon(self._particular_to(obj))
 
     def _particular_to(self, edited: Object) -> set[str]:
-        catalog, key = self.scheduler.catalog, edited.metadata.key
+        cache, key = self.scheduler.cache, edited.metadata.key
         match edited:
             case Cohort():
                 return set()
             case LocalQueue():
-                locals_ = [catalog.local(key)]
+                locals_ = [cache.local(key)]
             case ClusterQueue():
-                locals_ = list(catalog.queues[key].locals.values()) if key in catalog.queues else []
+                locals_ = list(cache.queues[key].locals.values()) if key in cache.queues else []
             case _:
                 return self._particular
-        return self._particular & {entry.ticket.name for local in locals_ for entry in (*local.waiting, *local.holders)}
+        return self._particular & {entry.info.name for local in locals_ for entry in (*local.waiting, *local.reserved)}
 
     def _feed_soon(self, keys: set[str]) -> None:
         """There may be thousands, and edits come in runs. Only an admission that is yet to be written cannot wait."""
         self._outdated |= keys
-        for key in [admit.ticket.name for admit in self.admissions.values() if admit.ticket.name in keys]:
+        for key in [admit.info.name for admit in self.admissions.values() if admit.info.name in keys]:
             self.feed_again(key)
         self.stir()
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):
-            self.scheduler.catalog.set_namespace(obj.metadata.name, new.metadata.labels if new else None)
+            self.scheduler.cache.set_namespace(obj.metadata.name, new.metadata.labels if new else None)
             self.stir()
 
     def _on_limit_range(self, old: LimitRange | None, new: LimitRange | None) -> None:
@@ -281,16 +281,16 @@ class Ledger:
         namespace = changed.metadata.namespace
         ranges = sorted(key for key in self._caches.limit_ranges.items if key.startswith(f"{namespace}/"))
         limits = [limit for key in ranges for limit in self._caches.limit_ranges.items[key].spec.limits or ()]
-        self.tickets.meter.set_limits(namespace, limits)
+        self.infos.calculator.set_limits(namespace, limits)
         self._measure_again(f"{namespace}/")
 
     def _on_runtime_class(self, *_: object) -> None:
         classes = self._caches.runtime_classes.items
-        self.tickets.meter.set_overheads({name: obj.overhead.pod_fixed for name, obj in classes.items()})
+        self.infos.calculator.set_overheads({name: obj.overhead.pod_fixed for name, obj in classes.items()})
         self._measure_again("")
 
     def _measure_again(self, prefix: str) -> None:
-        waiting = (entry.ticket.name for entry in self.scheduler.entries.values() if not entry.held)
+        waiting = (entry.info.name for entry in self.scheduler.entries.values() if not entry.reserved)
         self._feed_soon({name for name in waiting if name.startswith(prefix)})
 
 

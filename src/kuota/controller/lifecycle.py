@@ -19,9 +19,9 @@ from kuota.api.workload import (
     Workload,
 )
 from kuota.controller.status import BY_EDIT, BY_PREEMPTION, DEACTIVATED, TO_GROW, Draft
-from kuota.scheduling.entries import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.reasons import Reason
-from kuota.scheduling.shapes import Shape
 
 _BY_TIMEOUT, _BY_CHECK = "PodsReadyTimeout", "AdmissionCheck"
 
@@ -30,7 +30,7 @@ class Situation(NamedTuple):
     admit: Admit | None
     eviction: Preempt | Grow | None
     reason: Reason | None
-    request: Shape
+    request: WorkloadShape
     check_rules: list[CheckRule]
     stop_policies: dict[str, str]  # of its LocalQueue and ClusterQueue, by kind
     pods_ready: WaitForPodsReady | None
@@ -103,7 +103,7 @@ def _waiting(draft: Draft, situation: Situation) -> float | None:
         status.requeue_state = RequeueState(status.requeue_state.count) if status.requeue_state.count else None
     _rejoin(draft, situation)
     if situation.admit:
-        draft.reserve(situation.admit.grant)
+        draft.reserve(situation.admit.assignment)
         if resizing.REQUESTED in draft.workload.metadata.annotations:
             draft.note_size()
         return _holding(draft, situation)
@@ -134,7 +134,7 @@ def _holding(draft: Draft, situation: Situation) -> float | None:
     status = draft.status
     admitted = status.true(ADMITTED)
     if isinstance(situation.eviction, Grow):
-        gpus = sum(amount for (_, name), amount in situation.eviction.grant.usage.items() if resizing.is_gpu(name))
+        gpus = sum(amount for (_, name), amount in situation.eviction.assignment.usage.items() if resizing.is_gpu(name))
         draft.evict(TO_GROW, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
         return None
     if preempt := situation.eviction:

@@ -15,7 +15,7 @@ from kuota.controller.job_store import JobRef, JobStore
 from kuota.controller.ledger import Ledger
 from kuota.controller.status import grew
 from kuota.jobs.pods import Pod
-from kuota.scheduling.entries import Admit, Decision, Preempt, Wait
+from kuota.scheduling.model.decisions import Admit, Decision, Preempt, Wait
 
 _WAIT_BUCKETS = (1, *(2.5 * 2**n for n in range(13)))
 _RUN_BUCKETS = (1, *(2.5 * 2**n for n in range(15)))
@@ -134,8 +134,8 @@ class Metrics:
             self._record("admission_wait_time_seconds", labels, waited)
             if new.status.admission_checks:
                 self._record("admission_checks_wait_time_seconds", labels, _age(QUOTA_RESERVED, new))
-            queue = self._ledger.scheduler.catalog.queues.get(labels["cluster_queue"])
-            for cohort in queue.parent.lineage() if queue and queue.parent else ():
+            queue = self._ledger.scheduler.cache.queues.get(labels["cluster_queue"])
+            for cohort in queue.parent.path_to_root() if queue and queue.parent else ():
                 self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
         if _became(PODS_READY, old, new):
             self._record("ready_wait_time_seconds", labels, waited)

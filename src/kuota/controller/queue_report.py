@@ -1,4 +1,4 @@
-"""The status of a queue, from the scheduler's books. No I/O."""
+"""The status of a queue, from the scheduler's state. No I/O."""
 
 import math
 from collections import Counter
@@ -18,9 +18,10 @@ from kuota.api.queues import (
 )
 from kuota.api.times import render_time
 from kuota.api.workload import ADMITTED, Workload
-from kuota.scheduling.entries import Entry
-from kuota.scheduling.queues import Local, Queue
-from kuota.scheduling.quota import Node, Slot
+from kuota.scheduling.capacity.quota import QuotaPool
+from kuota.scheduling.model.usage import FlavorResource
+from kuota.scheduling.model.workloads import Entry
+from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 
 _INFINITE_SHARE = 2**63 - 1
 
@@ -28,35 +29,37 @@ _INFINITE_SHARE = 2**63 - 1
 class Tally(NamedTuple):
     reserving: int
     admitted: int
-    reserved: Counter[Slot]
-    used: Counter[Slot]
+    reserved: Counter[FlavorResource]
+    used: Counter[FlavorResource]
 
 
 def tally(holders: Iterable[Entry], workloads: Mapping[str, Workload]) -> Tally:
     reserving = admitted = 0
-    reserved, used = Counter[Slot](), Counter[Slot]()
+    reserved, used = Counter[FlavorResource](), Counter[FlavorResource]()
     for entry in holders:
-        assert entry.held
+        assert entry.reserved
         reserving += 1
-        reserved.update(entry.held.usage)
-        workload = workloads.get(entry.ticket.name)
+        reserved.update(entry.reserved.usage)
+        workload = workloads.get(entry.info.name)
         # One that is charged with no Workload to show for it has pods that are still stopping.
-        if workload is None or workload.metadata.uid != entry.ticket.uid or workload.status.true(ADMITTED):
+        if workload is None or workload.metadata.uid != entry.info.uid or workload.status.true(ADMITTED):
             admitted += 1
-            used.update(entry.held.usage)
+            used.update(entry.reserved.usage)
     return Tally(reserving, admitted, reserved, used)
 
 
-def pending(queue: Queue) -> int:
+def pending(queue: ClusterQueueState) -> int:
     return sum(len(local.waiting) for local in queue.locals.values())
 
 
-def weighted_share(node: Node) -> int:
-    weightless, value = node.share()
+def weighted_share(pool: QuotaPool) -> int:
+    weightless, value = pool.share()
     return _INFINITE_SHARE if weightless else min(math.ceil(value), _INFINITE_SHARE)
 
 
-def cluster_queue_status(obj: ClusterQueue, queue: Queue, held: Tally, fair: bool, now: float) -> QueueStatus:
+def cluster_queue_status(
+    obj: ClusterQueue, queue: ClusterQueueState, held: Tally, fair: bool, now: float
+) -> QueueStatus:
     reason, message = ("Ready", "It admits Workloads")
     if queue.inactive:
         reason, message = queue.inactive.code, f"It admits nothing: {queue.inactive.message}"
@@ -66,7 +69,9 @@ def cluster_queue_status(obj: ClusterQueue, queue: Queue, held: Tally, fair: boo
     return status
 
 
-def local_queue_status(obj: LocalQueue, local: Local, queue: Queue | None, held: Tally, now: float) -> QueueStatus:
+def local_queue_status(
+    obj: LocalQueue, local: LocalQueueState, queue: ClusterQueueState | None, held: Tally, now: float
+) -> QueueStatus:
     name = obj.spec.cluster_queue
     if obj.spec.stop_policy != "None":
         reason, message = "Stopped", f"Its stopPolicy is {obj.spec.stop_policy}"
@@ -82,11 +87,12 @@ def local_queue_status(obj: LocalQueue, local: Local, queue: Queue | None, held:
     status = _status(obj, reason, message, len(local.waiting), held, now)
     if queue:
         status.flavors_reservation, status.flavors_usage = (_usage(queue, n, False) for n in (held.reserved, held.used))
-    if queue and queue.takes_turns and local.past:
+    if queue and queue.admission_fair_sharing and local.recent_usage:
         consumed: dict[str, quantity.Quantity] = {
-            name: quantity.render_millis(round(amount * 1000)) for name, amount in sorted(local.past.consumed.items())
+            name: quantity.render_millis(round(amount * 1000))
+            for name, amount in sorted(local.recent_usage.consumed.items())
         }
-        status.fair_sharing = ShareStatus(0, PastUsage(consumed, render_time(local.past.sampled_at)))
+        status.fair_sharing = ShareStatus(0, PastUsage(consumed, render_time(local.recent_usage.sampled_at)))
     return status
 
 
@@ -105,12 +111,12 @@ def _status(
     return QueueStatus(conditions, waiting, held.reserving, held.admitted)
 
 
-def _usage(queue: Queue, amounts: Counter[Slot], with_borrowing: bool) -> list[FlavorUsage]:
-    """Every slot of the queue, and any that it has lost while Workloads still hold quota in it."""
+def _usage(queue: ClusterQueueState, amounts: Counter[FlavorResource], with_borrowing: bool) -> list[FlavorUsage]:
+    """Every flavor resource of the queue, and any that it has lost while Workloads still hold quota in it."""
     flavors: dict[str, list[ResourceUsage]] = {}
-    for slot in {**queue.nominal, **amounts}:
-        flavor, resource = slot
-        borrowed = max(0, amounts[slot] - queue.nominal.get(slot, 0)) if queue.parent else 0
-        total, extra = (quantity.render(resource, n) for n in (amounts[slot], borrowed))
+    for fr in {**queue.nominal, **amounts}:
+        flavor, resource = fr
+        borrowed = max(0, amounts[fr] - queue.nominal.get(fr, 0)) if queue.parent else 0
+        total, extra = (quantity.render(resource, n) for n in (amounts[fr], borrowed))
         flavors.setdefault(flavor, []).append(ResourceUsage(resource, total, extra if with_borrowing else None))
     return [FlavorUsage(name, sorted(usage, key=lambda r: r.name)) for name, usage in flavors.items()]

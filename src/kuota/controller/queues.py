@@ -24,7 +24,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.ledger import Ledger
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.queues import Queue
+from kuota.scheduling.state.queues import ClusterQueueState
 
 _WRITES_A_SECOND = 10
 _BURST = 100
@@ -42,7 +42,7 @@ class _Target(NamedTuple):
 class QueueReconciler:
     def __init__(self, config: Configuration, caches: Caches, ledger: Ledger, work: WorkQueue) -> None:
         self._config, self._caches, self._ledger, self._work = config, caches, ledger, work
-        self._catalog = ledger.scheduler.catalog
+        self._cache = ledger.scheduler.cache
         self._stale: dict[_Target, None] = {}
         self._news = asyncio.Event()
         self._allowance = float(_BURST)
@@ -101,9 +101,9 @@ class QueueReconciler:
         if not meta.deletion_timestamp:
             return meta.finalizers if names.IN_USE in meta.finalizers else (*others, names.IN_USE)
         if isinstance(obj, ClusterQueue):
-            in_use = bool(self._catalog.queue(meta.name).holders)
+            in_use = bool(self._cache.queue(meta.name).reserved)
         else:
-            specs = [queue.spec for queue in self._catalog.queues.values()]
+            specs = [queue.spec for queue in self._cache.queues.values()]
             named = (s.flavor_names if isinstance(obj, ResourceFlavor) else [r.name for r in s.checks] for s in specs)
             in_use = any(meta.name in listed for listed in named)
         return meta.finalizers if in_use else others
@@ -116,26 +116,26 @@ class QueueReconciler:
         )
         match obj:
             case ClusterQueue():
-                queue = self._catalog.queue(obj.metadata.name)
+                queue = self._cache.queue(obj.metadata.name)
                 return queue_report.cluster_queue_status(
-                    obj, queue, queue_report.tally(queue.holders, workloads), fair, now
+                    obj, queue, queue_report.tally(queue.reserved, workloads), fair, now
                 )
             case LocalQueue():
-                local = self._catalog.local(obj.metadata.key)
-                held = queue_report.tally(local.holders, workloads)
-                return queue_report.local_queue_status(obj, local, self._catalog.queue_behind(local), held, now)
+                local = self._cache.local(obj.metadata.key)
+                held = queue_report.tally(local.reserved, workloads)
+                return queue_report.local_queue_status(obj, local, self._cache.queue_behind(local), held, now)
             case Cohort() if fair:
-                return CohortStatus(ShareStatus(queue_report.weighted_share(self._catalog.cohorts[obj.metadata.name])))
+                return CohortStatus(ShareStatus(queue_report.weighted_share(self._cache.cohorts[obj.metadata.name])))
         return None
 
     def _collect_changes(self) -> None:
         caches = self._caches
         for changed in self._ledger.scheduler.take_changed():
-            if not isinstance(changed, Queue):
+            if not isinstance(changed, ClusterQueueState):
                 self._mark(caches.local_queues, changed.key)
                 continue
             self._mark(caches.cluster_queues, changed.name)
-            for cohort in list(changed.lineage())[1:] if self._config.fair_sharing else ():
+            for cohort in list(changed.path_to_root())[1:] if self._config.fair_sharing else ():
                 self._mark(caches.cohorts, cohort.name)
 
     def _follow(self, informer: Informer[Any]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kuota.scheduling.forecast import Estimate, Forecast
-from kuota.scheduling.queues import Queue
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState
 
 _REST = 10  # A tree's estimates are reused for this many times as long as they took.
 
@@ -26,9 +26,9 @@ class Starts:
         self._known: dict[str, _Known] = {}  # by the name of a tree's first queue
         self._turn = asyncio.Lock()
 
-    async def of(self, queues: Iterable[Queue]) -> dict[str, Estimate]:
+    async def of(self, queues: Iterable[ClusterQueueState]) -> dict[str, Estimate]:
         """For all that wait in the trees of these queues, by the Workload's key."""
-        self._known = {name: known for name, known in self._known.items() if name in self._scheduler.catalog.queues}
+        self._known = {name: known for name, known in self._known.items() if name in self._scheduler.cache.queues}
         trees = {name: self._known.setdefault(name, _Known()) for name in {q.tree.queues[0].name for q in queues}}
         for name, known in trees.items():
             if known.task is None and time.monotonic() > known.good_until:
@@ -41,7 +41,7 @@ class Starts:
         try:
             async with self._turn:
                 began = time.monotonic()
-                if queue in self._scheduler.catalog.queues:
+                if queue in self._scheduler.cache.queues:
                     known.estimates = await asyncio.to_thread(Forecast(self._scheduler, queue, time.time()).run)
                 known.good_until = time.monotonic() + _REST * (time.monotonic() - began)
         finally:

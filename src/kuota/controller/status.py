@@ -25,7 +25,7 @@ from kuota.api.workload import (
     SchedulingStats,
     Workload,
 )
-from kuota.scheduling.entries import Grant
+from kuota.scheduling.model.workloads import Assignment
 
 BY_PREEMPTION = "Preempted"
 BY_EDIT = "JobChanged"
@@ -57,13 +57,13 @@ class Draft:
         self.set(QUOTA_RESERVED, False, reason, message)
         self.set(ADMITTED, False, "NoReservation", "It holds no quota")
 
-    def reserve(self, grant: Grant) -> None:
+    def reserve(self, assignment: Assignment) -> None:
         assignments = [
             PodSetAssignment(name, flavors, {r: quantity.render(r, n) for r, n in amounts.items()}, replicas)
-            for name, replicas, flavors, amounts in grant.assignments
+            for name, replicas, flavors, amounts in assignment.pod_sets
         ]
-        self.status.admission = Admission(grant.queue, assignments)
-        self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {grant.queue}")
+        self.status.admission = Admission(assignment.queue, assignments)
+        self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {assignment.queue}")
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")

@@ -12,21 +12,22 @@ from kuota.controller.lifecycle import queued_at
 from kuota.controller.multicluster.fleet import Fleet
 from kuota.controller.sizing import Sizing
 from kuota.controller.status import TO_STEP_DOWN
-from kuota.scheduling.demand import Meter
-from kuota.scheduling.entries import Admit, Assignment, Grant, Ticket
-from kuota.scheduling.reasons import Obstacle
-from kuota.scheduling.run_times import Basis, RunTime
-from kuota.scheduling.shapes import Shapes
+from kuota.scheduling.model.decisions import Admit
+from kuota.scheduling.model.requests import RequestCalculator
+from kuota.scheduling.model.run_times import Basis, RunTime
+from kuota.scheduling.model.shapes import Shapes
+from kuota.scheduling.model.workloads import AssignedPodSet, Assignment, WorkloadInfo
+from kuota.scheduling.reasons import Inadmissible
 from kuota.sizing.offers import Offer
 
 _NO_SHAPES = Shapes(((),))
 
 
-class Tickets:
+class WorkloadInfoBuilder:
     def __init__(self, config: Configuration, sizing: Sizing, fleet: Fleet) -> None:
         self._fleet = fleet
         self.sizing = sizing
-        self.meter = Meter(config.resources)
+        self.calculator = RequestCalculator(config.resources)
         self._pods_ready = config.wait_for_pods_ready
         self._newest = 0.0
         self._not_before: dict[str, float] = {}  # by UID
@@ -42,10 +43,10 @@ class Tickets:
         self._not_before.pop(uid, None)
         self.sizing.forget(uid)
 
-    def holding(self, workload: Workload) -> Ticket:
+    def holding(self, workload: Workload) -> WorkloadInfo:
         meta, spec = workload.metadata, workload.spec
         local_queue = f"{meta.namespace}/{spec.queue_name}"
-        return Ticket(
+        return WorkloadInfo(
             meta.uid,
             meta.key,
             local_queue,
@@ -55,40 +56,40 @@ class Tickets:
             run_time=_run_time(workload),
         )
 
-    def waiting(self, workload: Workload) -> Ticket:
-        ticket = self.holding(workload)
+    def waiting(self, workload: Workload) -> WorkloadInfo:
+        info = self.holding(workload)
         try:
             if problems := "; ".join(workload_problems(workload)):
                 raise InvalidError(problems)
-            ticket = self._sized(ticket, workload)
+            info = self._sized(info, workload)
         except InvalidError as error:
-            return ticket._replace(obstacle=Obstacle("Misconfigured", str(error)))
+            return info._replace(inadmissible=Inadmissible("Misconfigured", str(error)))
         if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
-            return ticket._replace(obstacle=Obstacle("AdmissionGated", f"Admission is gated by {gates}"))
-        return ticket._replace(obstacle=self._fleet.obstacle(workload) or ticket.obstacle)
+            return info._replace(inadmissible=Inadmissible("AdmissionGated", f"Admission is gated by {gates}"))
+        return info._replace(inadmissible=self._fleet.why_inadmissible(workload) or info.inadmissible)
 
-    def running(self, workload: Workload) -> tuple[Ticket, Grant]:
+    def running(self, workload: Workload) -> tuple[WorkloadInfo, Assignment]:
         """A Workload that holds quota. Its shapes matter only if it may grow."""
-        ticket, grant, meta = self.holding(workload), grant_of(workload), workload.metadata
+        info, assignment, meta = self.holding(workload), assignment_of(workload), workload.metadata
         if resizing.LEEWAY in meta.annotations and resizing.SIZER in meta.annotations:
             with suppress(InvalidError):
-                ticket = _timed_by_sizer(ticket, self.sizing.offers(workload) or [])
+                info = _timed_by_sizer(info, self.sizing.offers(workload) or [])
         if resizing.LEEWAY in meta.annotations and resizing.RESUMABLE in meta.annotations:
             with suppress(InvalidError):
-                grant = grant._replace(
-                    shape=tuple(self.meter.pods(meta.namespace, pods) for pods in workload.spec.pod_sets)
+                assignment = assignment._replace(
+                    shape=tuple(self.calculator.pods(meta.namespace, pods) for pods in workload.spec.pod_sets)
                 )
                 # One that has not started, or is partly done, gains nothing by a restart.
                 # Nor does one on a worker, where the manager cannot set quota aside.
                 status = workload.status
                 if status.true(ADMITTED) and not (status.reclaimable_pods or status.cluster_name):
-                    ticket = self._sized(ticket, workload)._replace(grow_after=resizing.grow_after(meta.annotations))
-        return ticket, grant
+                    info = self._sized(info, workload)._replace(grow_after=resizing.grow_after(meta.annotations))
+        return info, assignment
 
     def pod_sets_for(self, workload: Workload, admit: Admit) -> list[PodSet] | None:
         """The pod sets of the shape that a resizable Workload was granted."""
         offers = self._offers(workload) if resizing.LEEWAY in workload.metadata.annotations else None
-        return offers[admit.ticket.shapes.listed.index(admit.grant.shape)].pod_sets if offers else None
+        return offers[admit.info.shapes.listed.index(admit.assignment.shape)].pod_sets if offers else None
 
     def _offers(self, workload: Workload) -> list[Offer] | None:
         offers = self.sizing.offers(workload)
@@ -96,17 +97,17 @@ class Tickets:
             return offers[int(workload.metadata.annotations.get(resizing.STEPPED_DOWN, 0)) :] or offers[-1:]
         return offers
 
-    def _sized(self, ticket: Ticket, workload: Workload) -> Ticket:
+    def _sized(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
         annotations = workload.metadata.annotations
         if resizing.LEEWAY not in annotations:
-            return ticket._replace(shapes=self.meter.shapes(workload))
+            return info._replace(shapes=self.calculator.shapes(workload))
         if (offers := self._offers(workload)) is None:
-            return ticket._replace(obstacle=Obstacle("PendingEvaluation", "Its sizer is working out its shapes"))
-        ticket, eviction = _timed_by_sizer(ticket, offers), workload.status.true(EVICTED)
+            return info._replace(inadmissible=Inadmissible("PendingEvaluation", "Its sizer is working out its shapes"))
+        info, eviction = _timed_by_sizer(info, offers), workload.status.true(EVICTED)
         patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
         patience = 0 if _stepped_down(workload) else patience
         shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
-        return ticket._replace(shapes=self.meter.shapes(workload, offers), shrink_at=shrink_at)
+        return info._replace(shapes=self.calculator.shapes(workload, offers), shrink_at=shrink_at)
 
 
 def _run_time(workload: Workload) -> RunTime | None:
@@ -121,14 +122,14 @@ def _run_time(workload: Workload) -> RunTime | None:
     return RunTime(int(deadline), Basis.LIMIT) if deadline.isdecimal() and 0 < len(deadline) < 12 else None
 
 
-def _timed_by_sizer(ticket: Ticket, offers: list[Offer]) -> Ticket:
+def _timed_by_sizer(info: WorkloadInfo, offers: list[Offer]) -> WorkloadInfo:
     times = [
         (resizing.total_gpus(offer.pod_sets), offer.expected_seconds) for offer in offers if offer.expected_seconds
     ]
-    if not times or (ticket.run_time and ticket.run_time.basis is Basis.DECLARED):
-        return ticket
+    if not times or (info.run_time and info.run_time.basis is Basis.DECLARED):
+        return info
     slowest = tuple(dict(sorted(times)).items())  # Flavors differ, and the one that it gets is not known yet.
-    return ticket._replace(run_time=RunTime(times[0][1], Basis.SIZER, times[0][0], slowest))
+    return info._replace(run_time=RunTime(times[0][1], Basis.SIZER, times[0][0], slowest))
 
 
 def _stepped_down(workload: Workload) -> bool:
@@ -145,7 +146,7 @@ def charged_counts(workload: Workload) -> dict[str, int]:
     }
 
 
-def grant_of(workload: Workload, whole: bool = False) -> Grant:
+def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
     """What its admission records; unless `whole`, less the pods that have ended for good."""
     admission = workload.status.admission
     assert admission
@@ -156,5 +157,5 @@ def grant_of(workload: Workload, whole: bool = False) -> Grant:
         amounts = {name: quantity.units(name, pods.resource_usage.get(name, 0)) for name in pods.flavors}
         if charged.get(pods.name) != admitted.get(pods.name):
             amounts = {name: amount * charged[pods.name] // admitted[pods.name] for name, amount in amounts.items()}
-        assignments.append(Assignment(pods.name, charged.get(pods.name, 0), pods.flavors, amounts))
-    return Grant.of(admission.cluster_queue, assignments)
+        assignments.append(AssignedPodSet(pods.name, charged.get(pods.name, 0), pods.flavors, amounts))
+    return Assignment.of(admission.cluster_queue, assignments)

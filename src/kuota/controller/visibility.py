@@ -12,9 +12,9 @@ from kuota.controller.caches import Caches
 from kuota.insight.scene import in_order
 from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
 from kuota.kube.client import ApiError
-from kuota.scheduling.entries import Entry
-from kuota.scheduling.queues import Queue
+from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState
 
 _DEFAULT_LIMIT = 1000
 _LONGEST_NUMBER = 18  # digits
@@ -51,30 +51,30 @@ class Visibility:
     def _summary(self, call: Call, cluster_queue: str, only: str = "") -> Json:
         offset, limit = _number(call, "offset"), _number(call, "limit") or _DEFAULT_LIMIT
         self._scheduler.refresh()
-        queue = self._scheduler.catalog.queues.get(cluster_queue)
+        queue = self._scheduler.cache.queues.get(cluster_queue)
         if queue is None or not queue.exists:
             raise ApiError(404, f"ClusterQueue {cluster_queue} does not exist")
         return {"items": [self._item(*place) for place in islice(_places(queue, only), offset, offset + limit)]}
 
     def _item(self, entry: Entry, in_cluster_queue: int, in_local_queue: int) -> Json:
-        namespace, _, name = entry.ticket.name.partition("/")
+        namespace, _, name = entry.info.name.partition("/")
         metadata: Json = {"name": name, "namespace": namespace}
-        if workload := self._caches.workloads.items.get(entry.ticket.name):
+        if workload := self._caches.workloads.items.get(entry.info.name):
             metadata["creationTimestamp"] = workload.metadata.creation_timestamp
             metadata["ownerReferences"] = workload.metadata.owner_references
         return {
             "metadata": metadata,
-            "priority": entry.ticket.priority,
-            "localQueueName": entry.ticket.local_queue.partition("/")[2],
+            "priority": entry.info.priority,
+            "localQueueName": entry.info.local_queue.partition("/")[2],
             "positionInClusterQueue": in_cluster_queue,
             "positionInLocalQueue": in_local_queue,
         }
 
 
-def _places(queue: Queue, only: str) -> Iterator[tuple[Entry, int, int]]:
+def _places(queue: ClusterQueueState, only: str) -> Iterator[tuple[Entry, int, int]]:
     ahead = Counter[str]()
     for position, entry in enumerate(in_order(queue)):
-        local_queue = entry.ticket.local_queue
+        local_queue = entry.info.local_queue
         if only in ("", local_queue):
             yield entry, position, ahead[local_queue]
         ahead[local_queue] += 1

@@ -16,7 +16,7 @@ from kuota.controller.status import DEACTIVATED, Draft
 from kuota.jobs.templates import same_sizes
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.entries import Decision, Wait
+from kuota.scheduling.model.decisions import Decision, Wait
 
 # A wait that is over this soon is not worth a write.
 _PATIENCE = 0.25
@@ -85,7 +85,7 @@ class WorkloadReconciler:
         if not (resized or (admit and resizing.LEEWAY in workload.metadata.annotations)):
             return {}
         requested = resizing.requested_pod_sets(workload)
-        wanted = (admit and self._ledger.tickets.pod_sets_for(workload, admit)) or requested
+        wanted = (admit and self._ledger.infos.pod_sets_for(workload, admit)) or requested
         record = None if same_sizes(wanted, requested) else resizing.record_request(requested)
         if resized == bool(record) and same_sizes(wanted, workload.spec.pod_sets):
             return {}
@@ -135,7 +135,11 @@ class WorkloadReconciler:
         admit, admission = ledger.admissions.get(uid), workload.status.admission
         local = self._caches.local_queues.get(workload.metadata.namespace, workload.spec.queue_name)
         name = (
-            admission.cluster_queue if admission else admit.grant.queue if admit else local and local.spec.cluster_queue
+            admission.cluster_queue
+            if admission
+            else admit.assignment.queue
+            if admit
+            else local and local.spec.cluster_queue
         )
         queue = self._caches.cluster_queues.get("", name or "")
         entry = ledger.scheduler.entries.get(uid)
@@ -143,7 +147,7 @@ class WorkloadReconciler:
             admit,
             ledger.evictions.get(uid),
             ledger.scheduler.reason(uid),
-            entry.ticket.shapes.listed[0] if entry else (),
+            entry.info.shapes.listed[0] if entry else (),
             queue.spec.checks if queue else [],
             {type(obj).__name__: obj.spec.stop_policy for obj in (local, queue) if obj},
             self._config.wait_for_pods_ready,
@@ -169,7 +173,7 @@ class WorkloadReconciler:
                 await self._workloads.delete(meta)
 
     def _on_decision(self, decision: Decision) -> None:
-        self._enqueue(decision.ticket.name, urgent=not isinstance(decision, Wait))
+        self._enqueue(decision.info.name, urgent=not isinstance(decision, Wait))
 
     def _on_workload(self, _: Workload | None, workload: Workload | None) -> None:
         if workload:
@@ -183,12 +187,10 @@ class WorkloadReconciler:
 
     def _on_queue(self, old: Object | None, new: ClusterQueue | LocalQueue | None) -> None:
         if old and new and old.metadata.generation != new.metadata.generation:
-            catalog = self._ledger.scheduler.catalog
-            queue = (
-                catalog.queue(new.metadata.name) if isinstance(new, ClusterQueue) else catalog.local(new.metadata.key)
-            )
-            for entry in queue.holders:
-                self._enqueue(entry.ticket.name, urgent=True)
+            cache = self._ledger.scheduler.cache
+            queue = cache.queue(new.metadata.name) if isinstance(new, ClusterQueue) else cache.local(new.metadata.key)
+            for entry in queue.reserved:
+                self._enqueue(entry.info.name, urgent=True)
 
     def _on_priority_class(self, old: WorkloadPriorityClass | None, new: WorkloadPriorityClass | None) -> None:
         if old and new and old.value != new.value:

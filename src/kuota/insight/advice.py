@@ -10,12 +10,13 @@ from kuota.insight import words
 from kuota.insight.answers import Advice
 from kuota.insight.rehearsal import Outcome, Rehearsal
 from kuota.insight.scene import Scene, namespace_of
-from kuota.scheduling.entries import Ticket
+from kuota.scheduling.capacity.quota import RESERVED
 from kuota.scheduling.forecast import Estimate
-from kuota.scheduling.queues import Local
-from kuota.scheduling.quota import HELD, Slot, Usage
+from kuota.scheduling.model.shapes import PodSetRequest, Shapes
+from kuota.scheduling.model.usage import FlavorResource, Usage
+from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import NoRoom, Reason, Shortage, Vacating
-from kuota.scheduling.shapes import Pods, Shapes
+from kuota.scheduling.state.queues import LocalQueueState
 
 _MOST_CHOICES = 5  # of priority classes, and of LocalQueues
 
@@ -23,47 +24,49 @@ _MOST_CHOICES = 5  # of priority classes, and of LocalQueues
 class Adviser:
     """Like a Rehearsal, it is built where the scene lives, and may then be asked in another thread."""
 
-    def __init__(self, scene: Scene, ticket: Ticket) -> None:
-        self._ticket, own = ticket, scene.queue_of(ticket)
-        prefix = f"{namespace_of(ticket)}/"
-        keys = sorted(key for key in scene.local_queues if key.startswith(prefix) and key != ticket.local_queue)
-        others = [(key, queue) for key in keys if (queue := scene.queue_of(ticket._replace(local_queue=key)))]
-        queues = dict(others[:_MOST_CHOICES]) | ({ticket.local_queue: own} if own else {})
+    def __init__(self, scene: Scene, info: WorkloadInfo) -> None:
+        self._info, own = info, scene.queue_of(info)
+        prefix = f"{namespace_of(info)}/"
+        keys = sorted(key for key in scene.local_queues if key.startswith(prefix) and key != info.local_queue)
+        others = [(key, queue) for key in keys if (queue := scene.queue_of(info._replace(local_queue=key)))]
+        queues = dict(others[:_MOST_CHOICES]) | ({info.local_queue: own} if own else {})
         by_tree = {tree: Rehearsal(scene, queue) for tree, queue in {q.tree: q for q in queues.values()}.items()}
         self._rehearsals = {key: by_tree[queue.tree] for key, queue in queues.items()}  # by LocalQueue
-        local = scene.scheduler.catalog.locals.get(ticket.local_queue)
-        self._obstacle = ticket.obstacle or scene.scheduler.catalog.obstacle(local or Local(ticket.local_queue))
+        local = scene.scheduler.cache.locals.get(info.local_queue)
+        self._inadmissible = info.inadmissible or scene.scheduler.cache.why_inadmissible(
+            local or LocalQueueState(info.local_queue)
+        )
         self._queue = scene.cluster_queues.get(own.name) if own else None
-        self._free = {slot: own.free(slot, HELD) for slot in own.nominal} if own else {}
-        self._unused = {slot: n - own.used[HELD].get(slot, 0) for slot, n in own.nominal.items()} if own else {}
+        self._free = {fr: own.free(fr, RESERVED) for fr in own.nominal} if own else {}
+        self._unused = {fr: n - own.used[RESERVED].get(fr, 0) for fr, n in own.nominal.items()} if own else {}
         self._nominal = dict(own.nominal) if own else {}
-        higher = sorted((c.value, name) for name, c in scene.priority_classes.items() if c.value > ticket.priority)
+        higher = sorted((c.value, name) for name, c in scene.priority_classes.items() if c.value > info.priority)
         self._classes = [*higher[: _MOST_CHOICES - 1], *higher[_MOST_CHOICES - 1 :][-1:]]
 
     def as_it_is(self) -> Outcome:
         return (
-            Outcome(None, 0, self._obstacle)
-            if self._obstacle
-            else self._rehearsals[self._ticket.local_queue].attempt(self._ticket)
+            Outcome(None, 0, self._inadmissible)
+            if self._inadmissible
+            else self._rehearsals[self._info.local_queue].attempt(self._info)
         )
 
     def estimate(self) -> Estimate | None:
-        rehearsal = self._rehearsals.get(self._ticket.local_queue)
-        return rehearsal.estimate(self._ticket) if rehearsal else None
+        rehearsal = self._rehearsals.get(self._info.local_queue)
+        return rehearsal.estimate(self._info) if rehearsal else None
 
     def advise(self, reason: Reason | None) -> list[Advice]:
-        if self._ticket.obstacle or isinstance(reason, Vacating):
+        if self._info.inadmissible or isinstance(reason, Vacating):
             return []
         found = [self._elsewhere()]
-        if not self._obstacle:
+        if not self._inadmissible:
             lacks = [lack for lack in reason.lacks if isinstance(lack, Shortage)] if isinstance(reason, NoRoom) else []
             smaller = self._smaller(reason.pod_set, lacks) if isinstance(reason, NoRoom) and lacks else None
             found = [smaller, *found, self._more_urgent(), self._more_quota(lacks)]
         return [advice for advice in found if advice]
 
-    def _first(self, attempts: Iterable[tuple[Ticket, ClusterQueue | None, Advice]]) -> Advice | None:
-        for ticket, edited, advice in attempts:
-            if (outcome := self._rehearsals[ticket.local_queue].attempt(ticket, edited)).grant:
+    def _first(self, attempts: Iterable[tuple[WorkloadInfo, ClusterQueue | None, Advice]]) -> Advice | None:
+        for info, edited, advice in attempts:
+            if (outcome := self._rehearsals[info.local_queue].attempt(info, edited)).assignment:
                 advice.preempts = outcome.preempts
                 cost = f", by preempting {words.count(outcome.preempts, 'job')}" if outcome.preempts else ""
                 advice.text = f"It would start now {advice.text}{cost}."
@@ -71,24 +74,24 @@ class Adviser:
         return None
 
     def _elsewhere(self) -> Advice | None:
-        names = {key: key.partition("/")[2] for key in self._rehearsals if key != self._ticket.local_queue}
+        names = {key: key.partition("/")[2] for key in self._rehearsals if key != self._info.local_queue}
         return self._first(
-            (self._ticket._replace(local_queue=key), None, Advice(f"in LocalQueue {name}", local_queue=name))
+            (self._info._replace(local_queue=key), None, Advice(f"in LocalQueue {name}", local_queue=name))
             for key, name in names.items()
         )
 
     def _more_urgent(self) -> Advice | None:
         return self._first(
-            (self._ticket._replace(priority=value), None, Advice(f"with priority class {name}", priority_class=name))
+            (self._info._replace(priority=value), None, Advice(f"with priority class {name}", priority_class=name))
             for value, name in self._classes
         )
 
     def _smaller(self, pod_set: str, lacks: list[Shortage]) -> Advice | None:
-        shape = self._ticket.shapes.listed[0]
+        shape = self._info.shapes.listed[0]
         index = next((index for index, pods in enumerate(shape) if pods.name == pod_set), 0)
         asked = shape[index]
 
-        def attempt(pods: Pods) -> tuple[Ticket, None, Advice]:
+        def attempt(pods: PodSetRequest) -> tuple[WorkloadInfo, None, Advice]:
             smaller = (*shape[:index], pods, *shape[index + 1 :])
             changed = dict(sorted(set(pods.requests) - set(asked.requests)))
             parts = [f"{words.count(pods.replicas, 'pod')} instead of {asked.replicas}"] * (
@@ -104,7 +107,7 @@ class Adviser:
             )
             requests = {name: quantity.render(name, units) for name, units in changed.items()}
             advice = Advice(text, pod_set=pod_set, pods=pods.replicas, requests=requests)
-            return self._ticket._replace(shapes=Shapes((smaller,)), shrink_at=0), None, advice
+            return self._info._replace(shapes=Shapes((smaller,)), shrink_at=0), None, advice
 
         # What is free, then what it could take back from borrowers, then what it could take in its own queue.
         cuts = (pods for quota in (self._free, self._unused, self._nominal) for pods in _cuts(asked, lacks, quota))
@@ -114,11 +117,11 @@ class Adviser:
         flavors = list(dict.fromkeys(lack.flavor for lack in lacks))[:_MOST_CHOICES]
         return self._first(self._raised(flavor) for flavor in flavors) if self._queue else None
 
-    def _raised(self, flavor: str) -> tuple[Ticket, ClusterQueue, Advice]:
+    def _raised(self, flavor: str) -> tuple[WorkloadInfo, ClusterQueue, Advice]:
         assert self._queue
-        edited, shape = deepcopy(self._queue), self._ticket.shapes.listed[0]
+        edited, shape = deepcopy(self._queue), self._info.shapes.listed[0]
         needed = words.demand(shape) | {"pods": sum(pods.replicas for pods in shape)}
-        raised: dict[Slot, str] = {}
+        raised: dict[FlavorResource, str] = {}
         for quotas in (f for group in edited.spec.resource_groups for f in group.flavors if f.name == flavor):
             for quota in quotas.resources:
                 if needed.get(quota.name) and (more := needed[quota.name] - self._free[flavor, quota.name]) > 0:
@@ -126,10 +129,10 @@ class Adviser:
                     quota.nominal_quota = raised[flavor, quota.name] = quantity.render(quota.name, total)
         amounts = words.listing([words.amount(name, quantity.units(name, n)) for (_, name), n in raised.items()])
         text = f"if an admin raised the queue's nominalQuota of flavor {flavor} to {amounts}"
-        return self._ticket, edited, Advice(text, nominal_quota={flavor: {r: n for (_, r), n in raised.items()}})
+        return self._info, edited, Advice(text, nominal_quota={flavor: {r: n for (_, r), n in raised.items()}})
 
 
-def _cuts(asked: Pods, lacks: list[Shortage], quota: Usage) -> Iterator[Pods]:
+def _cuts(asked: PodSetRequest, lacks: list[Shortage], quota: Usage) -> Iterator[PodSetRequest]:
     """For each flavor, the most that `quota` allows. Fewer pods come before smaller ones."""
     each = {"pods": 1, **dict(asked.requests)}
     cuts = []
@@ -148,5 +151,5 @@ def _cuts(asked: Pods, lacks: list[Shortage], quota: Usage) -> Iterator[Pods]:
     return (pods for pods in reversed(ranked) if pods != asked)
 
 
-def _gpus(pods: Pods) -> int:
+def _gpus(pods: PodSetRequest) -> int:
     return sum(units for name, units in pods.requests if is_gpu(name))

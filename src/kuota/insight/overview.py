@@ -11,22 +11,23 @@ from kuota.insight import record, words
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
 from kuota.insight.scene import Scene, in_order
 from kuota.insight.waiting import in_brief
-from kuota.scheduling.queues import Queue
-from kuota.scheduling.quota import Node, Slot, Usage
+from kuota.scheduling.capacity.quota import QuotaPool
+from kuota.scheduling.model.usage import FlavorResource, Usage
+from kuota.scheduling.state.queues import ClusterQueueState
 
 
 def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 100) -> Overview:
     """With a namespace: its own jobs, and the trees that its LocalQueues lead into."""
-    catalog = scene.scheduler.catalog
+    cache = scene.scheduler.cache
     if namespace:
-        own = (local for key, local in catalog.locals.items() if key.startswith(f"{namespace}/"))
-        nodes: list[Node] = [queue for local in own if (queue := catalog.queue_behind(local)) and queue.exists]
+        own = (local for key, local in cache.locals.items() if key.startswith(f"{namespace}/"))
+        pools: list[QuotaPool] = [queue for local in own if (queue := cache.queue_behind(local)) and queue.exists]
     else:
-        nodes = [queue for queue in catalog.queues.values() if queue.exists]
-        nodes += [cohort for name, cohort in catalog.cohorts.items() if name in scene.cohorts]
-    roots = sorted({[*node.lineage()][-1] for node in nodes}, key=lambda root: root.name)
-    lines = (in_order(node) for root in roots for node in root.subtree() if isinstance(node, Queue))
-    places = {entry.ticket.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.obstacle}
+        pools = [queue for queue in cache.queues.values() if queue.exists]
+        pools += [cohort for name, cohort in cache.cohorts.items() if name in scene.cohorts]
+    roots = sorted({[*pool.path_to_root()][-1] for pool in pools}, key=lambda root: root.name)
+    lines = (in_order(pool) for root in roots for pool in root.subtree() if isinstance(pool, ClusterQueueState))
+    places = {entry.info.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.inadmissible}
 
     waiting: list[Workload] = []
     running: list[Workload] = []
@@ -70,14 +71,17 @@ def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) ->
     elif reason := scene.scheduler.reason(meta.uid):
         code, message = reason.code, in_brief(reason)
     else:
-        code, message = "PendingEvaluation", "There is quota for it" if entry.held else "It has not had its turn yet"
+        code, message = (
+            "PendingEvaluation",
+            "There is quota for it" if entry.reserved else "It has not had its turn yet",
+        )
     return Row(
         meta.namespace,
         meta.name,
         words.job_name(workload),
         _queue_name(scene, workload),
         workload.spec.priority or 0,
-        words.size(words.demand(entry.ticket.shapes.listed[0])) if entry and entry.ticket.shapes.listed[0] else "",
+        words.size(words.demand(entry.info.shapes.listed[0])) if entry and entry.info.shapes.listed[0] else "",
         record.waiting_since(workload),
         places.get(meta.key),
         code,
@@ -101,42 +105,42 @@ def _running_row(workload: Workload) -> Row:
     )
 
 
-def _tree(scene: Scene, root: Node) -> Branch:
-    branches: dict[Node, Branch] = {}
-    quotas: dict[Node, dict[Slot, Quota]] = {}
-    nodes = root.subtree()
-    for node in reversed(nodes):
-        children = sorted(node.children, key=lambda child: child.name)
-        nominal: Usage = dict(node.nominal)
+def _tree(scene: Scene, root: QuotaPool) -> Branch:
+    branches: dict[QuotaPool, Branch] = {}
+    quotas: dict[QuotaPool, dict[FlavorResource, Quota]] = {}
+    pools = root.subtree()
+    for pool in reversed(pools):
+        children = sorted(pool.children, key=lambda child: child.name)
+        nominal: Usage = dict(pool.nominal)
         used: Usage = {}
-        for slot, quota in (item for child in children for item in quotas[child].items()):
-            nominal[slot], used[slot] = nominal.get(slot, 0) + quota.nominal, used.get(slot, 0) + quota.used
-        if isinstance(node, Queue):
-            holders = scene.holders(node)
-            for slot, units in (item for entry in holders if entry.held for item in entry.held.usage.items()):
-                used[slot] = used.get(slot, 0) + units
-            waiting = sum(len(local.waiting) for local in node.locals.values()) + len(node.holders) - len(holders)
-            inactive = node.inactive.message if node.inactive else ""
-            branch = Branch("ClusterQueue", node.name, [], len(holders), waiting, inactive)
+        for fr, quota in (item for child in children for item in quotas[child].items()):
+            nominal[fr], used[fr] = nominal.get(fr, 0) + quota.nominal, used.get(fr, 0) + quota.used
+        if isinstance(pool, ClusterQueueState):
+            holders = scene.reserved(pool)
+            for fr, units in (item for entry in holders if entry.reserved for item in entry.reserved.usage.items()):
+                used[fr] = used.get(fr, 0) + units
+            waiting = sum(len(local.waiting) for local in pool.locals.values()) + len(pool.reserved) - len(holders)
+            inactive = pool.inactive.message if pool.inactive else ""
+            branch = Branch("ClusterQueue", pool.name, [], len(holders), waiting, inactive)
         else:
             below = [branches[child] for child in children]
             running, waiting = sum(b.running for b in below), sum(b.waiting for b in below)
-            branch = Branch("Cohort", node.name, [], running, waiting, "", below)
-        for slot in sorted(nominal | used, key=lambda slot: (not is_gpu(slot[1]), slot[1], slot[0])):
-            owned, taken = nominal.get(slot, 0), used.get(slot, 0)
-            branch.quotas.append(Quota(*slot, owned, taken, max(0, taken - owned), 0))
-        branches[node], quotas[node] = branch, {(q.flavor, q.resource): q for q in branch.quotas}
-    for node in nodes:
-        for slot, quota in quotas[node].items():
-            lenders = [(child, quotas[child][slot]) for child in node.children if slot in quotas[child]]
-            wanted = quota.lent + sum(q.borrowed for _, q in lenders) - quota.borrowed - node.nominal.get(slot, 0)
-            _share_loan(max(0, wanted), slot, lenders)
+            branch = Branch("Cohort", pool.name, [], running, waiting, "", below)
+        for fr in sorted(nominal | used, key=lambda fr: (not is_gpu(fr[1]), fr[1], fr[0])):
+            owned, taken = nominal.get(fr, 0), used.get(fr, 0)
+            branch.quotas.append(Quota(*fr, owned, taken, max(0, taken - owned), 0))
+        branches[pool], quotas[pool] = branch, {(q.flavor, q.resource): q for q in branch.quotas}
+    for pool in pools:
+        for fr, quota in quotas[pool].items():
+            lenders = [(child, quotas[child][fr]) for child in pool.children if fr in quotas[child]]
+            wanted = quota.lent + sum(q.borrowed for _, q in lenders) - quota.borrowed - pool.nominal.get(fr, 0)
+            _share_loan(max(0, wanted), fr, lenders)
     return branches[root]
 
 
-def _share_loan(loan: int, slot: Slot, lenders: list[tuple[Node, Quota]]) -> None:
+def _share_loan(loan: int, fr: FlavorResource, lenders: list[tuple[QuotaPool, Quota]]) -> None:
     """A cohort is a pool, and records no lender. So each is shown to lend in proportion to what it offers."""
-    offers = [(q, max(0, min(q.nominal - q.used, node.lending_limit.get(slot, q.nominal)))) for node, q in lenders]
+    offers = [(q, max(0, min(q.nominal - q.used, pool.lending_limit.get(fr, q.nominal)))) for pool, q in lenders]
     offered = sum(offer for _, offer in offers)
     loan = min(loan, offered)
     for quota, offer in offers:

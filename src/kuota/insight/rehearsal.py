@@ -5,15 +5,16 @@ from typing import NamedTuple
 from kuota.api.queues import ClusterQueue
 from kuota.api.workload import PODS_READY
 from kuota.insight.scene import Scene
-from kuota.scheduling.entries import Admit, Grant, Grow, Preempt, Ticket
 from kuota.scheduling.forecast import Estimate, Forecast
-from kuota.scheduling.queues import Queue
+from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
 from kuota.scheduling.reasons import OTHERS_NOT_READY, Reason
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState
 
 
 class Outcome(NamedTuple):
-    grant: Grant | None
+    assignment: Assignment | None
     preempts: int = 0
     reason: Reason | None = None
 
@@ -21,39 +22,39 @@ class Outcome(NamedTuple):
 class Rehearsal:
     """Of one queue's tree. Making one reads the scene; after that it may be used in another thread."""
 
-    def __init__(self, scene: Scene, queue: Queue) -> None:
+    def __init__(self, scene: Scene, queue: ClusterQueueState) -> None:
         self._now, self._queue = scene.now, queue.name
         self._forecast = Forecast(scene.scheduler, queue.name, scene.now)
         self._blocked = _admission_is_blocked(scene)
         self._idle: Scheduler | None = None
 
-    def attempt(self, ticket: Ticket, edited: ClusterQueue | None = None) -> Outcome:
-        """What becomes of the job as `ticket` describes it, if evicted jobs stop at once."""
+    def attempt(self, info: WorkloadInfo, edited: ClusterQueue | None = None) -> Outcome:
+        """What becomes of the job as `info` describes it, if evicted jobs stop at once."""
         scheduler, self._idle = self._idle or self._forecast.copy(), None
-        scheduler.submit(ticket)
+        scheduler.submit(info)
         if edited:
-            scheduler.catalog.apply(edited)
+            scheduler.cache.apply(edited)
         victims: set[str] = set()
         moved = edited is not None
         while scheduler.has_work(self._now):
             for decision in scheduler.step(self._now):
                 moved |= isinstance(decision, Admit | Preempt | Grow)
-                if isinstance(decision, Preempt) and decision.by.uid == ticket.uid:
-                    victims.add(decision.ticket.uid)
+                if isinstance(decision, Preempt) and decision.by.uid == info.uid:
+                    victims.add(decision.info.uid)
                 if isinstance(decision, Preempt | Grow):
-                    scheduler.submit(decision.ticket)
+                    scheduler.submit(decision.info)
         if not moved:  # It serves for the next attempt too, which saves copying thousands of jobs.
             self._idle = scheduler
-        grant = scheduler.entries[ticket.uid].held
-        if grant and self._blocked:
+        assignment = scheduler.entries[info.uid].reserved
+        if assignment and self._blocked:
             return Outcome(None, 0, OTHERS_NOT_READY)
-        return Outcome(grant, len(victims), scheduler.reason(ticket.uid))
+        return Outcome(assignment, len(victims), scheduler.reason(info.uid))
 
-    def estimate(self, ticket: Ticket) -> Estimate:
+    def estimate(self, info: WorkloadInfo) -> Estimate:
         """For a job that is not submitted yet."""
         scheduler = self._forecast.copy()
-        scheduler.submit(ticket)
-        return Forecast(scheduler, self._queue, self._now).run([ticket.name])[ticket.name]
+        scheduler.submit(info)
+        return Forecast(scheduler, self._queue, self._now).run([info.name])[info.name]
 
 
 def _admission_is_blocked(scene: Scene) -> bool:

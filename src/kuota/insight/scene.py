@@ -7,9 +7,9 @@ from kuota.api.config import Configuration
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, WorkloadPriorityClass
 from kuota.api.workload import Workload
 from kuota.insight import words
-from kuota.scheduling.entries import Entry, Ticket
-from kuota.scheduling.queues import Queue
+from kuota.scheduling.model.workloads import Entry, WorkloadInfo
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState
 
 
 class Scene(NamedTuple):
@@ -24,27 +24,27 @@ class Scene(NamedTuple):
     local_queues: Mapping[str, LocalQueue]
     priority_classes: Mapping[str, WorkloadPriorityClass]
 
-    def queue_of(self, ticket: Ticket) -> Queue | None:
-        catalog = self.scheduler.catalog
-        local = catalog.locals.get(ticket.local_queue)
-        queue = catalog.queue_behind(local) if local else None
+    def queue_of(self, info: WorkloadInfo) -> ClusterQueueState | None:
+        cache = self.scheduler.cache
+        local = cache.locals.get(info.local_queue)
+        queue = cache.queue_behind(local) if local else None
         return queue if queue and queue.exists else None
 
-    def holders(self, queue: Queue) -> list[Entry]:
+    def reserved(self, queue: ClusterQueueState) -> list[Entry]:
         """Less those whose admission is decided but not written, which on Kueue's cluster it never is."""
-        stored = ((entry, self.workloads.get(entry.ticket.name)) for entry in queue.holders)
+        stored = ((entry, self.workloads.get(entry.info.name)) for entry in queue.reserved)
         return [entry for entry, workload in stored if workload is None or workload.status.admission]
 
-    def job_name(self, ticket: Ticket) -> str:
-        workload = self.workloads.get(ticket.name)
-        return words.job_name(workload) if workload else f"workload/{ticket.name.partition('/')[2]}"
+    def job_name(self, info: WorkloadInfo) -> str:
+        workload = self.workloads.get(info.name)
+        return words.job_name(workload) if workload else f"workload/{info.name.partition('/')[2]}"
 
 
-def namespace_of(ticket: Ticket) -> str:
-    return ticket.name.partition("/")[0]
+def namespace_of(info: WorkloadInfo) -> str:
+    return info.name.partition("/")[0]
 
 
-def in_order(queue: Queue) -> list[Entry]:
+def in_order(queue: ClusterQueueState) -> list[Entry]:
     """All that wait, in the order in which they would be served if there were room."""
     waiting = (entry for local in queue.locals.values() for entry in local.waiting)
-    return sorted(waiting, key=lambda entry: (queue.rank_of(entry.ticket.local_queue), entry.order))
+    return sorted(waiting, key=lambda entry: (queue.rank_of(entry.info.local_queue), entry.order))

@@ -9,11 +9,11 @@ from kuota.api.workload import Workload
 from kuota.insight import record, words
 from kuota.insight.answers import Explanation, Holder, Lack, Start
 from kuota.insight.scene import Scene, in_order, namespace_of
-from kuota.scheduling.entries import Entry, Grant, Ticket
+from kuota.scheduling.capacity.quota import RESERVED
 from kuota.scheduling.forecast import Estimate
-from kuota.scheduling.queues import Queue
-from kuota.scheduling.quota import HELD
-from kuota.scheduling.reasons import Behind, NoRoom, Obstacle, Reason, Shortage
+from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
+from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage
+from kuota.scheduling.state.queues import ClusterQueueState
 
 _MOST_NAMED = 5
 _WHOM = {
@@ -23,10 +23,12 @@ _WHOM = {
 }
 
 
-def explain_wait(scene: Scene, workload: Workload, ticket: Ticket, reason: Reason | None, see_all: bool) -> Explanation:
+def explain_wait(
+    scene: Scene, workload: Workload, info: WorkloadInfo, reason: Reason | None, see_all: bool
+) -> Explanation:
     """For a submitted job or one that might be. Without `see_all`, it names no job of another namespace."""
-    meta, queue = workload.metadata, scene.queue_of(ticket)
-    submitted = ticket.uid in scene.scheduler.entries
+    meta, queue = workload.metadata, scene.queue_of(info)
+    submitted = info.uid in scene.scheduler.entries
     answer = Explanation(
         metadata=Metadata(meta.name, meta.namespace),
         job=words.job_name(workload),
@@ -37,20 +39,20 @@ def explain_wait(scene: Scene, workload: Workload, ticket: Ticket, reason: Reaso
     )
     waited = words.span(scene.now - parse_time(record.waiting_since(workload)))
     headline = f"{answer.job} " + (f"has waited {waited}" if submitted else "would wait")
-    if ticket.shapes.listed[0]:
-        headline += f" for {words.size(words.demand(ticket.shapes.listed[0]))}"
-    line = in_order(queue) if queue and not isinstance(reason, Obstacle) else []
-    if queue and not isinstance(reason, Obstacle):
+    if info.shapes.listed[0]:
+        headline += f" for {words.size(words.demand(info.shapes.listed[0]))}"
+    line = in_order(queue) if queue and not isinstance(reason, Inadmissible) else []
+    if queue and not isinstance(reason, Inadmissible):
         if submitted:
-            answer.position = next((n for n, entry in enumerate(line, 1) if entry.ticket.uid == ticket.uid), None)
+            answer.position = next((n for n, entry in enumerate(line, 1) if entry.info.uid == info.uid), None)
         else:
-            answer.position = 1 + sum(entry.ticket.priority >= ticket.priority for entry in line)
+            answer.position = 1 + sum(entry.info.priority >= info.priority for entry in line)
         if answer.position:
             headline += f", at place {answer.position:,} of {len(line) + (not submitted):,}"
         headline += f" in ClusterQueue {queue.name}"
     answer.headline = f"{headline}."
 
-    teller = _Teller(scene, ticket, see_all)
+    teller = _Teller(scene, info, see_all)
     if isinstance(reason, NoRoom) and queue:
         details = list(teller.no_room(queue, reason))
         answer.lacks = teller.lacks
@@ -58,32 +60,32 @@ def explain_wait(scene: Scene, workload: Workload, ticket: Ticket, reason: Reaso
         isinstance(reason, Behind)
         and queue
         and queue.strict
-        and (first := next(filter(queue.line.batch_of, line), None))
+        and (first := next(filter(queue.pending.class_of, line), None))
     ):
         details = [str(reason), teller.head(first)]
     else:
         details = [str(reason or "It has not had its turn yet"), *teller.other_local_queues()]
-    if ticket.shrink_at > scene.now:
-        details.append(f"It holds out for its full size for another {words.span(ticket.shrink_at - scene.now)}")
-    elif len(ticket.shapes.listed) > 1 or ticket.shapes.tail:
+    if info.shrink_at > scene.now:
+        details.append(f"It holds out for its full size for another {words.span(info.shrink_at - scene.now)}")
+    elif len(info.shapes.listed) > 1 or info.shapes.tail:
         details += ["None of the smaller sizes that it accepts fits either"] * isinstance(reason, NoRoom)
     answer.details = [*map(words.sentence, details), *record.evictions(workload)]
     return answer
 
 
-def explain_start(workload: Workload, grant: Grant, preempts: int) -> Explanation:
+def explain_start(workload: Workload, assignment: Assignment, preempts: int) -> Explanation:
     """For a job that the scheduler would admit."""
-    job, flavors = words.job_name(workload), sorted({flavor for flavor, _ in grant.usage})
-    size = words.size(words.totals((resource, units) for (_, resource), units in grant.usage.items()))
+    job, flavors = words.job_name(workload), sorted({flavor for flavor, _ in assignment.usage})
+    size = words.size(words.totals((resource, units) for (_, resource), units in assignment.usage.items()))
     where = f", on flavor{'s' * (len(flavors) > 1)} {words.listing(flavors)}" if flavors else ""
     return Explanation(
         metadata=Metadata(workload.metadata.name, workload.metadata.namespace),
         job=job,
         state="WouldStart",
         reason="WouldStart",
-        headline=f"{job} would get quota now: {size} of ClusterQueue {grant.queue}{where}.",
+        headline=f"{job} would get quota now: {size} of ClusterQueue {assignment.queue}{where}.",
         details=[f"That would preempt {words.count(preempts, 'job')}."] if preempts else [],
-        cluster_queue=grant.queue,
+        cluster_queue=assignment.queue,
     )
 
 
@@ -109,12 +111,12 @@ def start_of(estimate: Estimate | None) -> Start:
 
 
 class _Teller:
-    def __init__(self, scene: Scene, ticket: Ticket, see_all: bool) -> None:
-        self._scene, self._ticket, self._see_all = scene, ticket, see_all
+    def __init__(self, scene: Scene, info: WorkloadInfo, see_all: bool) -> None:
+        self._scene, self._info, self._see_all = scene, info, see_all
         self.lacks: list[Lack] = []
 
-    def no_room(self, queue: Queue, reason: NoRoom) -> Iterator[str]:
-        subject = f"Its pod set {reason.pod_set}" if len(self._ticket.shapes.listed[0]) > 1 else "It"
+    def no_room(self, queue: ClusterQueueState, reason: NoRoom) -> Iterator[str]:
+        subject = f"Its pod set {reason.pod_set}" if len(self._info.shapes.listed[0]) > 1 else "It"
         for lack in reason.lacks:
             if isinstance(lack, Shortage):
                 yield self._shortage(subject, queue, lack)
@@ -129,21 +131,21 @@ class _Teller:
             yield _why_not_preempt(queue, possible, self._scene.config.fair_sharing is not None)
 
     def head(self, first: Entry) -> str:
-        name = self._name(first.ticket) or "a job of another namespace"
-        why = self._scene.scheduler.reason(first.ticket.uid)
+        name = self._name(first.info) or "a job of another namespace"
+        why = self._scene.scheduler.reason(first.info.uid)
         told = f"First in the queue is {name}"
         # What is unsuitable about a job quotes its spec, which is its owner's business.
-        return f"{told}. {why}" if why and self._name(first.ticket) else told
+        return f"{told}. {why}" if why and self._name(first.info) else told
 
     def other_local_queues(self) -> Iterator[str]:
-        if self._ticket.local_queue not in self._scene.local_queues:
-            yield local_queues_in(self._scene, namespace_of(self._ticket))
+        if self._info.local_queue not in self._scene.local_queues:
+            yield local_queues_in(self._scene, namespace_of(self._info))
 
-    def _shortage(self, subject: str, queue: Queue, lack: Shortage) -> str:
-        slot, resource = (lack.flavor, lack.resource), lack.resource
-        free = max(0, min(lack.free, queue.free(slot, HELD)))  # Smaller jobs may have started since its turn.
+    def _shortage(self, subject: str, queue: ClusterQueueState, lack: Shortage) -> str:
+        fr, resource = (lack.flavor, lack.resource), lack.resource
+        free = max(0, min(lack.free, queue.free(fr, RESERVED)))  # Smaller jobs may have started since its turn.
         holders = self._holders(queue, lack) if lack.needed <= lack.ceiling else []
-        self.lacks.append(Lack(*slot, quantity.render(resource, lack.needed), quantity.render(resource, free), holders))
+        self.lacks.append(Lack(*fr, quantity.render(resource, lack.needed), quantity.render(resource, free), holders))
         needs = f"{subject} needs {words.amount(resource, lack.needed)} of flavor {lack.flavor}"
         if lack.needed > lack.ceiling:
             return f"{needs}, and the queue can never have more than {quantity.render(resource, lack.ceiling)}"
@@ -155,26 +157,26 @@ class _Teller:
         held += [f"jobs of {words.count(len(holders) - len(held), 'more queue')}"] * (len(holders) > len(held))
         return f"{told}. The quota is held by {words.listing(held)}" if held else told
 
-    def _holders(self, queue: Queue, lack: Shortage) -> list[Holder]:
+    def _holders(self, queue: ClusterQueueState, lack: Shortage) -> list[Holder]:
         """The largest jobs that may be named, and then the rest by ClusterQueue, its own first."""
-        slot = (lack.flavor, lack.resource)
+        fr = (lack.flavor, lack.resource)
         held = [
             (units, other, entry)
             for other in queue.tree.queues
-            for entry in other.holders
-            if entry.held and (units := entry.held.usage.get(slot))
+            for entry in other.reserved
+            if entry.reserved and (units := entry.reserved.usage.get(fr))
         ]
         named: list[Holder] = []
         rest: dict[str, list[int]] = {}
         for units, other, entry in sorted(held, key=lambda item: (item[1] is not queue, -item[0])):
-            if len(named) < _MOST_NAMED and (name := self._name(entry.ticket)):
+            if len(named) < _MOST_NAMED and (name := self._name(entry.info)):
                 named.append(Holder(other.name, quantity.render(lack.resource, units), job=name))
             else:
                 rest.setdefault(other.name, []).append(units)
         return named + [Holder(name, quantity.render(lack.resource, sum(ns)), len(ns)) for name, ns in rest.items()]
 
-    def _name(self, other: Ticket) -> str:
-        if namespace_of(other) == namespace_of(self._ticket):
+    def _name(self, other: WorkloadInfo) -> str:
+        if namespace_of(other) == namespace_of(self._info):
             return self._scene.job_name(other)
         return f"{self._scene.job_name(other)} in {namespace_of(other)}" if self._see_all else ""
 
@@ -186,37 +188,37 @@ def local_queues_in(scene: Scene, namespace: str) -> str:
     return f"Namespace {namespace} has the LocalQueue{'s' * (len(found) > 1)} {words.listing(found[:20])}."
 
 
-def _why_not_borrow(queue: Queue, lack: Shortage) -> str:
-    slot = (lack.flavor, lack.resource)
+def _why_not_borrow(queue: ClusterQueueState, lack: Shortage) -> str:
+    fr = (lack.flavor, lack.resource)
     if queue.parent is None:
         return "It cannot borrow, because the queue is in no cohort"
-    for node in queue.lineage():
-        limit, wanted = node.borrowing_limit.get(slot), node.used[HELD].get(slot, 0) + lack.needed
-        if limit is not None and node.parent and wanted > node.quota.get(slot, 0) + limit:
+    for node in queue.path_to_root():
+        limit, wanted = node.borrowing_limit.get(fr), node.used[RESERVED].get(fr, 0) + lack.needed
+        if limit is not None and node.parent and wanted > node.quota.get(fr, 0) + limit:
             whose = "the queue's" if node is queue else f"cohort {node.name}'s"
-            return f"It cannot borrow enough of {lack.flavor}: {whose} borrowingLimit is {words.amount(slot[1], limit)}"
+            return f"It cannot borrow enough of {lack.flavor}: {whose} borrowingLimit is {words.amount(fr[1], limit)}"
     told = f"It cannot borrow enough of {lack.flavor}: cohort {queue.tree.root.name} has too little to spare"
-    own = set(queue.lineage())
+    own = set(queue.path_to_root())
     keepers = [
         node.name
         for node in queue.tree.root.subtree()
-        if node not in own and node.kept.get(slot, 0) > node.used[HELD].get(slot, 0)
+        if node not in own and node.kept.get(fr, 0) > node.used[RESERVED].get(fr, 0)
     ]
     return f"{told}, and a lendingLimit keeps idle quota in {words.listing(keepers[:_MOST_NAMED])}" if keepers else told
 
 
-def _why_not_preempt(queue: Queue, lacks: list[Shortage], fair: bool) -> str:
+def _why_not_preempt(queue: ClusterQueueState, lacks: list[Shortage], fair: bool) -> str:
     policy = queue.spec.preemption
     within, across = policy.within_cluster_queue, policy.reclaim_within_cohort if queue.parent else "Never"
     if within == across == "Never":
         fields = "withinClusterQueue and reclaimWithinCohort are" if queue.parent else "withinClusterQueue is"
         return f"It cannot preempt, because the queue's preemption.{fields} Never"
     may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and across != "Never")
-    slots = {(lack.flavor, lack.resource): lack.needed for lack in lacks}
-    if not may_borrow and all(needed > queue.nominal.get(slot, 0) for slot, needed in slots.items()):
+    frs = {(lack.flavor, lack.resource): lack.needed for lack in lacks}
+    if not may_borrow and all(needed > queue.nominal.get(fr, 0) for fr, needed in frs.items()):
         return "It cannot preempt, because it needs more than the nominal quota and borrowWithinCohort is Never"
     allowed = [f"{_WHOM[within]} in its own queue"] if within != "Never" else []
-    if across != "Never" and not may_borrow and not any(queue.owns(*need) for need in slots.items()):
+    if across != "Never" and not may_borrow and not any(queue.owns(*need) for need in frs.items()):
         own = f"It may preempt {allowed[0]}, but that would not free enough. " if allowed else ""
         return f"{own}It cannot take quota back from other queues, because its own would go above its nominal quota"
     if across != "Never":

@@ -6,7 +6,7 @@ from kuota.api import names, quantity
 from kuota.api.resizing import is_gpu
 from kuota.api.times import render_duration
 from kuota.api.workload import Workload
-from kuota.scheduling.shapes import Shape
+from kuota.scheduling.model.shapes import WorkloadShape
 
 
 def count(number: int, noun: str) -> str:
@@ -41,7 +41,7 @@ def totals(amounts: Iterable[tuple[str, int]]) -> dict[str, int]:
     return summed
 
 
-def demand(shape: Shape) -> dict[str, int]:
+def demand(shape: WorkloadShape) -> dict[str, int]:
     return totals((resource, each * pods.replicas) for pods in shape for resource, each in pods.requests)
 
 

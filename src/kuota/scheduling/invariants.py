@@ -2,41 +2,42 @@
 
 from collections import Counter
 
-from kuota.scheduling.queues import Queue
-from kuota.scheduling.quota import HELD, PLANNED, Node, Slot
+from kuota.scheduling.capacity.quota import PLANNED, RESERVED, QuotaPool
+from kuota.scheduling.model.usage import FlavorResource
 from kuota.scheduling.scheduler import Scheduler
+from kuota.scheduling.state.queues import ClusterQueueState
 
 
 def check_invariants(scheduler: Scheduler) -> None:
     scheduler.refresh()
-    catalog = scheduler.catalog
-    charged: dict[tuple[str, int], Counter[Slot]] = {}
+    cache = scheduler.cache
+    charged: dict[tuple[str, int], Counter[FlavorResource]] = {}
     for entry in scheduler.entries.values():
-        local = catalog.locals[entry.ticket.local_queue]
-        assert (entry in local.holders) == bool(entry.held) != (entry in local.waiting)
-        for book, grant in ((PLANNED, entry.planned), (HELD, entry.held)):
-            if grant:
-                charged.setdefault((grant.queue, book), Counter()).update(grant.usage)
-                queue = catalog.queues[grant.queue]
-                assert entry in (queue.holders if book == HELD else queue.tenants)
-                assert entry.held or entry in queue.tree.claims
-        if not (entry.planned or entry.held or entry.obstacle):
-            lined_up = catalog.queue_behind(local)
-            assert lined_up and lined_up.line.batch_of(entry) and lined_up in lined_up.tree.rota.waiting
+        local = cache.locals[entry.info.local_queue]
+        assert (entry in local.reserved) == bool(entry.reserved) != (entry in local.waiting)
+        for kind, assignment in ((PLANNED, entry.planned), (RESERVED, entry.reserved)):
+            if assignment:
+                charged.setdefault((assignment.queue, kind), Counter()).update(assignment.usage)
+                queue = cache.queues[assignment.queue]
+                assert entry in (queue.reserved if kind == RESERVED else queue.planned)
+                assert entry.reserved or entry in queue.tree.preemptors
+        if not (entry.planned or entry.reserved or entry.inadmissible):
+            waits_in = cache.queue_behind(local)
+            assert waits_in and waits_in.pending.class_of(entry) and waits_in in waits_in.tree.active.waiting
 
-    for queue in catalog.queues.values():
-        for slot in (slot for slot in queue.used[PLANNED] if not queue.owns(slot)):
-            assert all(node in node.parent.debtors[slot] for node in queue.lineage() if node.parent)
+    for queue in cache.queues.values():
+        for fr in (fr for fr in queue.used[PLANNED] if not queue.owns(fr)):
+            assert all(pool in pool.parent.borrowers[fr] for pool in queue.path_to_root() if pool.parent)
 
-    def usage_of(node: Node, book: int) -> Counter[Slot]:
-        usage = charged.get((node.name, book), Counter()) if isinstance(node, Queue) else Counter()
-        for child in node.children:
-            usage += usage_of(child, book) - Counter(child.kept)
-        assert +usage == +Counter(node.used[book]) and min(node.used[book].values(), default=0) >= 0, node.name
-        over = (+Counter({slot[1]: usage[slot] - quota}) for slot, quota in node.quota.items())
-        assert book == HELD or sum(over, Counter()) == +Counter(node.borrowed), node.name
+    def usage_of(pool: QuotaPool, kind: int) -> Counter[FlavorResource]:
+        usage = charged.get((pool.name, kind), Counter()) if isinstance(pool, ClusterQueueState) else Counter()
+        for child in pool.children:
+            usage += usage_of(child, kind) - Counter(child.kept)
+        assert +usage == +Counter(pool.used[kind]) and min(pool.used[kind].values(), default=0) >= 0, pool.name
+        over = (+Counter({fr[1]: usage[fr] - quota}) for fr, quota in pool.quota.items())
+        assert kind == RESERVED or sum(over, Counter()) == +Counter(pool.borrowed), pool.name
         return usage
 
-    for node in (*catalog.queues.values(), *catalog.cohorts.values()):
-        for book in (PLANNED, HELD) if node.parent is None else ():
-            usage_of(node, book)
+    for pool in (*cache.queues.values(), *cache.cohorts.values()):
+        for kind in (PLANNED, RESERVED) if pool.parent is None else ():
+            usage_of(pool, kind)

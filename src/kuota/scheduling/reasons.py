@@ -58,7 +58,7 @@ class Unsuitable(NamedTuple):
         return self.problem
 
 
-Lack = Shortage | Unsuitable
+FlavorProblem = Shortage | Unsuitable
 
 
 class Reason:
@@ -70,8 +70,8 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Obstacle(Reason):
-    """Something other than quota keeps the Workload out of the line."""
+class Inadmissible(Reason):
+    """Something other than quota keeps the Workload out of its ClusterQueue's pending queue."""
 
     code: str
     message: str
@@ -87,7 +87,7 @@ class NoRoom(Reason):
 
     queue: str
     pod_set: str
-    lacks: tuple[Lack, ...]
+    lacks: tuple[FlavorProblem, ...]
     protected_until: float | None = None  # the first moment at which it may preempt someone that it now may not
 
     def __post_init__(self) -> None:
@@ -103,7 +103,7 @@ class NoRoom(Reason):
 
 @dataclass(frozen=True)
 class Behind(Reason):
-    """It has not had its turn."""
+    """It has not been tried."""
 
     queue: str
     code = "PendingEvaluation"

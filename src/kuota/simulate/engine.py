@@ -11,19 +11,20 @@ from kuota.api.checks import AdmissionCheck
 from kuota.api.meta import with_condition
 from kuota.api.queues import LocalQueue
 from kuota.api.resizing import is_gpu
-from kuota.scheduling.entries import Admit, Decision, Grow, Preempt, Ticket
 from kuota.scheduling.forecast import Forecast
+from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
+from kuota.scheduling.model.workloads import WorkloadInfo
+from kuota.scheduling.policies.budgets import Budgets, Payer
 from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.spending import Payer, Spending
 from kuota.simulate.setups import Setup
-from kuota.simulate.tickets import TraceTickets
 from kuota.simulate.trace import Trace, TraceJob
+from kuota.simulate.workloads import TraceWorkloads
 
 
 @dataclass(slots=True)
 class JobRun:
     job: TraceJob
-    ticket: Ticket
+    info: WorkloadInfo
     cluster_queue: str
     left: float  # seconds at the full size
     first_start: float | None = None
@@ -53,14 +54,14 @@ class Simulation:
         self._estimate = estimate
         self._restart_cost = restart_cost
         self._scheduler = scheduler = _scheduler_for(setup)
-        self._spending = Spending(scheduler.catalog)
+        self._spending = Budgets(scheduler.cache)
         sharing = setup.config.admission_fair_sharing
         self._sampling_interval = sharing.usage_sampling_interval if sharing else math.inf
-        tickets = TraceTickets(setup, scheduler.catalog, trace.source, resize)
-        self._runs = {job.name: JobRun(job, *tickets.ticket(job), job.duration) for job in trace.jobs}
+        infos = TraceWorkloads(setup, scheduler.cache, trace.source, resize)
+        self._runs = {job.name: JobRun(job, *infos.info(job), job.duration) for job in trace.jobs}
         quota = {
             name: sum(amount for (_, resource), amount in queue.nominal.items() if is_gpu(resource))
-            for name, queue in scheduler.catalog.queues.items()
+            for name, queue in scheduler.cache.queues.items()
         }
         self._result = Result(setup.name, list(self._runs.values()), quota)
         self._endings: list[tuple[float, str]] = []  # a heap; an entry is stale if its job was stopped
@@ -70,9 +71,9 @@ class Simulation:
         scheduler = self._scheduler
         arrivals = sorted(self._runs.values(), key=lambda run: (run.job.submit, run.job.line), reverse=True)
         now = arrivals[-1].job.submit
-        for local in scheduler.catalog.locals.values():
-            if local.past:
-                local.past.sampled_at = now
+        for local in scheduler.cache.locals.values():
+            if local.recent_usage:
+                local.recent_usage.sampled_at = now
         next_sample = now + self._sampling_interval
         next_review = math.inf  # of the budgets
         while (
@@ -96,7 +97,7 @@ class Simulation:
                     self._halt(run, now)
                     run.end = now
                     scheduler.remove(name)
-                    scheduler.catalog.history.note(name, run.ticket.local_queue, run.gpus, now - run.started)
+                    scheduler.cache.history.note(name, run.info.local_queue, run.gpus, now - run.started)
                     on_end()
             arrived = []
             while arrivals and arrivals[-1].job.submit <= now:
@@ -115,9 +116,9 @@ class Simulation:
         return self._result
 
     def _awaits_budget(self) -> bool:
-        budgets, entries = self._scheduler.catalog.budgeted.values(), self._scheduler.entries.values()
+        budgets, entries = self._scheduler.cache.budgeted.values(), self._scheduler.entries.values()
         ever_opens = any(budgets) and all(budget.hours for budget in budgets)
-        return ever_opens and any(entry.obstacle and entry.obstacle.code == "BudgetSpent" for entry in entries)
+        return ever_opens and any(entry.inadmissible and entry.inadmissible.code == "BudgetSpent" for entry in entries)
 
     def _note_estimates(self, waiting: list[JobRun], now: float) -> None:
         for queue in {run.cluster_queue for run in waiting}:
@@ -131,9 +132,9 @@ class Simulation:
                 self._carry_out(decision, now)
 
     def _carry_out(self, decision: Decision, now: float) -> None:
-        run = self._runs[decision.ticket.uid]
+        run = self._runs[decision.info.uid]
         if isinstance(decision, Admit):
-            run.gpus = sum(pods.replicas for pods in decision.grant.shape) if run.job.gpus else 0
+            run.gpus = sum(pods.replicas for pods in decision.assignment.shape) if run.job.gpus else 0
             run.resizes += run.gpus < run.job.gpus
             run.started = now
             run.working_from = now + (self._restart_cost if run.job.resumable and run.first_start is not None else 0)
@@ -141,12 +142,12 @@ class Simulation:
             run.ends = run.working_from + run.left / _speed(run)
             heappush(self._endings, (run.ends, run.job.name))
             self._gpus_in_use += run.gpus
-            if self._scheduler.catalog.budgeted:
-                self._spending.start(_payer(run), run.job.name, decision.grant.usage, now)
+            if self._scheduler.cache.budgeted:
+                self._spending.start(_payer(run), run.job.name, decision.assignment.usage, now)
             self._waiting -= 1
         elif isinstance(decision, Preempt | Grow) and run.ends is not None:
             run.preemptions += isinstance(decision, Preempt)
-            run.resizes += isinstance(decision, Grow) and decision.grant.shape == run.ticket.shapes.listed[0]
+            run.resizes += isinstance(decision, Grow) and decision.assignment.shape == run.info.shapes.listed[0]
             if run.job.resumable:  # Any other job starts again from the beginning.
                 run.left -= max(0, now - run.working_from) * _speed(run)
             self._halt(run, now)
@@ -154,7 +155,7 @@ class Simulation:
 
     def _enqueue(self, run: JobRun, now: float) -> None:
         patience = run.job.shrink_after
-        self._scheduler.submit(run.ticket._replace(shrink_at=now + patience) if patience else run.ticket)
+        self._scheduler.submit(run.info._replace(shrink_at=now + patience) if patience else run.info)
         self._waiting += 1
 
     def _halt(self, run: JobRun, now: float) -> None:
@@ -165,7 +166,7 @@ class Simulation:
 
 
 def _payer(run: JobRun) -> Payer:
-    return Payer(run.cluster_queue, run.ticket.local_queue)
+    return Payer(run.cluster_queue, run.info.local_queue)
 
 
 def _speed(run: JobRun) -> float:
@@ -179,9 +180,7 @@ def _scheduler_for(setup: Setup) -> Scheduler:
             obj.status.conditions = with_condition([], "Active", True, "Simulated", "", "", 0)
         if isinstance(obj, LocalQueue):
             name = obj.metadata.namespace
-            scheduler.catalog.set_namespace(
-                name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})}
-            )
-        scheduler.catalog.apply(obj)
+            scheduler.cache.set_namespace(name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})})
+        scheduler.cache.apply(obj)
     scheduler.refresh()
     return scheduler

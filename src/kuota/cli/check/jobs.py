@@ -25,7 +25,7 @@ from kuota.jobs.registry import frameworks_of
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.serving import Deployment
 from kuota.jobs.templates import respell_fractions
-from kuota.scheduling.demand import Meter
+from kuota.scheduling.model.requests import RequestCalculator
 from kuota.sizing import offers
 
 _QUEUE_FIELD = f"metadata.labels[{names.QUEUE}]"
@@ -36,13 +36,13 @@ class JobChecker:
         self._inventory = inventory
         self._frameworks = frameworks_of(inventory.config)
         self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in self._frameworks.enabled}
-        self._meter = Meter(inventory.config.resources)
+        self._calculator = RequestCalculator(inventory.config.resources)
         self._overheads = {obj.metadata.name: obj.overhead.pod_fixed for _, obj in inventory.all(RuntimeClass)}
-        self._meter.set_overheads(self._overheads)
+        self._calculator.set_overheads(self._overheads)
         ranges = [obj for _, obj in inventory.all(LimitRange)]
         for namespace in {obj.metadata.namespace for obj in ranges}:
             own = [obj for obj in ranges if obj.metadata.namespace == namespace]
-            self._meter.set_limits(namespace, [limit for obj in own for limit in obj.spec.limits or ()])
+            self._calculator.set_limits(namespace, [limit for obj in own for limit in obj.spec.limits or ()])
 
     @cached_property
     def trial(self) -> Trial:
@@ -151,9 +151,9 @@ class JobChecker:
         classes = {dig(pods.unpack(), "spec.runtimeClassName") for pods in pod_sets} - {None, *self._overheads}
         if classes and not inventory.complete("RuntimeClass"):
             self._overheads |= {name: {} for name in classes}
-            self._meter.set_overheads(self._overheads)
+            self._calculator.set_overheads(self._overheads)
         workload = Workload(Metadata(namespace=item.key.namespace), WorkloadSpec(pod_sets))
-        shapes = self._meter.shapes(workload, offered)
+        shapes = self._calculator.shapes(workload, offered)
         if (reason := self.trial.why_not(name, shapes)) is None:
             return
         source = inventory.find("ClusterQueue", name)

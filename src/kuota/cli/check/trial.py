@@ -16,10 +16,11 @@ from kuota.api.queues import (
 )
 from kuota.api.selectors import LabelSelector
 from kuota.cli.check.inventory import Inventory
-from kuota.scheduling.entries import Admit, Ticket
+from kuota.scheduling.model.decisions import Admit
+from kuota.scheduling.model.shapes import Shapes
+from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.shapes import Shapes
 
 _NAMESPACE = "trial"
 _PLENTY = "1P"
@@ -31,28 +32,28 @@ class Trial:
     def __init__(self, inventory: Inventory, generous: bool) -> None:
         """With `generous`, each cohort has members that are not in the inventory, and they lend without end."""
         self._scheduler = Scheduler(replace(inventory.config, wait_for_pods_ready=None))
-        catalog = self._scheduler.catalog
-        catalog.set_namespace(_NAMESPACE, {})
+        cache = self._scheduler.cache
+        cache.set_namespace(_NAMESPACE, {})
         for _, cohort in inventory.all(Cohort):
-            catalog.apply(cohort)
+            cache.apply(cohort)
         for _, queue in inventory.all(ClusterQueue):
             name, spec = queue.metadata.name, queue.spec
             for flavor in spec.flavor_names:
-                catalog.apply(inventory.get(ResourceFlavor, flavor) or ResourceFlavor(Metadata(flavor)))
+                cache.apply(inventory.get(ResourceFlavor, flavor) or ResourceFlavor(Metadata(flavor)))
             spec = replace(spec, namespace_selector=LabelSelector(), stop_policy="None", admission_checks_strategy=None)
-            catalog.apply(ClusterQueue(Metadata(name), spec))
-            catalog.apply(LocalQueue(Metadata(name, _NAMESPACE), LocalQueueSpec(name)))
+            cache.apply(ClusterQueue(Metadata(name), spec))
+            cache.apply(LocalQueue(Metadata(name, _NAMESPACE), LocalQueueSpec(name)))
             if generous and spec.cohort_name:
-                catalog.apply(ClusterQueue(Metadata(f"{name}/lender"), _lender(spec)))
+                cache.apply(ClusterQueue(Metadata(f"{name}/lender"), _lender(spec)))
         self._scheduler.refresh()
 
     def fault(self, queue: str) -> str | None:
-        inactive = self._scheduler.catalog.queues[queue].inactive
+        inactive = self._scheduler.cache.queues[queue].inactive
         return inactive.message if inactive else None
 
     def why_not(self, queue: str, shapes: Shapes) -> Reason | None:
         scheduler = self._scheduler
-        scheduler.submit(Ticket("job", "job", f"{_NAMESPACE}/{queue}", 0, 0, shapes))
+        scheduler.submit(WorkloadInfo("job", "job", f"{_NAMESPACE}/{queue}", 0, 0, shapes))
         decisions = []
         while scheduler.busy:
             decisions += scheduler.step(0)

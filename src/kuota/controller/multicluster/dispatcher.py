@@ -162,7 +162,7 @@ class Dispatcher:
         asked = [name for name in workload.status.nominated_cluster_names if self._fleet.connected(name)]
         if due is None or draft.now < due or not asked or any(self._admitted_at(workload, name) for name in asked):
             return None
-        offers = self._ledger.tickets.sizing.offers(workload) or []
+        offers = self._ledger.infos.sizing.offers(workload) or []
         matching = [index for index, offer in enumerate(offers) if same_sizes(offer.pod_sets, workload.spec.pod_sets)]
         return matching[-1] + 1 if matching and matching[-1] + 1 < len(offers) else None
 

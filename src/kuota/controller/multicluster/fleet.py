@@ -15,7 +15,7 @@ from kuota.controller.caches import Caches
 from kuota.controller.multicluster.worker import Worker
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.reasons import Obstacle
+from kuota.scheduling.reasons import Inadmissible
 
 
 class Fleet:
@@ -61,7 +61,7 @@ class Fleet:
         """One that is still being dialled, as after a restart, is not."""
         return name not in self.workers or self.workers[name].trouble is not None
 
-    def obstacle(self, workload: Workload) -> Obstacle | None:
+    def why_inadmissible(self, workload: Workload) -> Inadmissible | None:
         """Why a pinned Workload must wait without quota."""
         meta = workload.metadata
         if names.ORIGIN in meta.labels or (pinned := pinned_clusters(meta.annotations)) is None:
@@ -70,16 +70,16 @@ class Fleet:
         if self._caches.local_queues.get(meta.namespace, workload.spec.queue_name) is None:
             return None  # That is the first thing to tell its owner.
         if (check := self.queue_check(meta.namespace, workload.spec.queue_name)) is None:
-            return Obstacle(
+            return Inadmissible(
                 "Misconfigured", f"{asked}, but its ClusterQueue has no MultiKueue check, and allows no cluster"
             )
         if not (allowed := self.allowed(workload, check.metadata.name)):
-            return Obstacle(
+            return Inadmissible(
                 "Misconfigured",
                 f"{asked}, but its ClusterQueue allows only {', '.join(self._authorised(check) or ['none'])}",
             )
         if all(map(self.in_trouble, allowed)):
-            return Obstacle("Suspended", f"{asked}, and waits because {', '.join(allowed)} cannot be reached")
+            return Inadmissible("Suspended", f"{asked}, and waits because {', '.join(allowed)} cannot be reached")
         return None
 
     async def report_worker(self, name: str) -> None:

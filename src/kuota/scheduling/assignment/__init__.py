@@ -1,0 +1,1 @@
+"""Which flavors a Workload gets, and in which order the heads of the queues are admitted."""

@@ -1,0 +1,1 @@
+"""What there is to give out, and whether a request fits in it."""

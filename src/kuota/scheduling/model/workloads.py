@@ -1,0 +1,91 @@
+"""A Workload as the scheduler knows it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kuota.scheduling.model.run_times import RunTime
+from kuota.scheduling.model.shapes import PodSetRequest, Shapes, WorkloadShape
+from kuota.scheduling.model.usage import Usage
+from kuota.scheduling.reasons import Inadmissible, Reason
+
+
+class WorkloadInfo(NamedTuple):
+    """What the scheduler is told about a Workload."""
+
+    uid: str
+    name: str  # namespace/name
+    local_queue: str  # namespace/name
+    priority: int
+    queued_at: float
+    shapes: Shapes
+    inadmissible: Inadmissible | None = None
+    shrink_at: float = 0  # until then it accepts only its first shape
+    grow_after: float | None = None  # the least run time before a restart at a better shape; None for never
+    run_time: RunTime | None = None
+
+
+class AssignedPodSet(NamedTuple):
+    """The quota of one pod set."""
+
+    name: str
+    replicas: int
+    flavors: dict[str, str]
+    amounts: dict[str, int]
+
+
+class Assignment(NamedTuple):
+    """Quota in one ClusterQueue for all the pod sets of a Workload."""
+
+    queue: str
+    pod_sets: tuple[AssignedPodSet, ...]
+    usage: Usage
+    shape: WorkloadShape = ()  # left out where it does not matter: for a Workload that will never grow
+
+    @classmethod
+    def of(cls, queue: str, pod_sets: list[AssignedPodSet], shape: WorkloadShape = ()) -> "Assignment":
+        usage: Usage = {}
+        for assigned in pod_sets:
+            for resource, flavor in assigned.flavors.items():
+                usage[flavor, resource] = usage.get((flavor, resource), 0) + assigned.amounts[resource]
+        return cls(queue, tuple(pod_sets), usage, shape)
+
+    def likely_shape(self) -> WorkloadShape:
+        """Pods that would take the same quota."""
+        return tuple(
+            PodSetRequest(
+                name,
+                replicas,
+                tuple((r, n // replicas) for r, n in amounts.items() if r != "pods"),
+                flavors=frozenset(flavors.values()),
+            )
+            for name, replicas, flavors, amounts in self.pod_sets
+            if replicas
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """Its assignments tell its state: both while it runs, `reserved` alone while it stops, `planned` alone
+    while it waits for its victims to stop, and neither while it is pending.
+    """
+
+    info: WorkloadInfo
+    arrival: int  # breaks ties between timestamps, which have whole seconds only
+    planned: Assignment | None = None
+    reserved: Assignment | None = None
+    since: tuple[float, int] = (0, 0)  # when it got its quota, and a tie-breaker
+    started: float = 0  # when it was admitted, which admission checks may put later
+    inadmissible: Inadmissible | None = None
+    holding_out: bool = False  # for its first shape
+    growing: bool = False  # `planned` is the larger assignment that it is being restarted for
+    fair_share_losses: int = 0  # how often fair sharing has evicted it
+    last_reason: Reason | None = None  # the last reason that a Wait carried
+
+    @property
+    def order(self) -> tuple[int, float, int]:
+        return (-self.info.priority, self.info.queued_at, self.arrival)
+
+    @property
+    def shapes(self) -> Shapes:
+        """Those that it accepts now."""
+        return Shapes(self.info.shapes.listed[:1]) if self.holding_out else self.info.shapes

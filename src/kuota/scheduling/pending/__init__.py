@@ -1,0 +1,1 @@
+"""The Workloads that wait, and which of them are worth trying."""

@@ -1,0 +1,1 @@
+"""What kuota adds to Kueue's scheduling. Each policy is one file."""

@@ -1,0 +1,1 @@
+"""Which Workloads are evicted to make room for another."""
