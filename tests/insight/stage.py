@@ -7,15 +7,15 @@ from msgspec import json
 
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
-from kuota.controller.caches import Caches
-from kuota.controller.discovery import Discovery
-from kuota.controller.insight import Insight
-from kuota.controller.job_store import JobStore
-from kuota.controller.ledger import Ledger
-from kuota.controller.multicluster.fleet import Fleet
-from kuota.controller.scope import Scope
-from kuota.controller.sizing import Sizing
-from kuota.controller.status import Draft
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.discovery import Discovery
+from kuota.controller.cluster.job_store import JobStore
+from kuota.controller.cluster.scope import Scope
+from kuota.controller.explain.explainer import Insight
+from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.workloads.status import Draft
 from kuota.jobs.registry import frameworks_of
 from kuota.scheduling.model.decisions import Admit, Preempt
 from tests.builders import kueue, workload

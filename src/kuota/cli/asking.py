@@ -28,7 +28,7 @@ from kuota.insight.answers import (
 from kuota.kube.client import ApiError, Client
 
 if TYPE_CHECKING:
-    from kuota.cli.observer import Observer
+    from kuota.controller.explain.observer import Observer
 
 A = TypeVar("A", Explanation, Overview)
 _LEADER_ATTEMPTS = 16
@@ -83,7 +83,7 @@ class Oracle:
         if await self._controller_answers():
             body = PREVIEWS.new(CURRENT, namespace, spec={"job": manifest})
             return json.decode(await self._from_leader("POST", PREVIEWS.path(namespace), body), type=Explanation)
-        from kuota.cli.observer import without_resizing
+        from kuota.controller.explain.observer import without_resizing
 
         observer = await self._observe()
         return _noted(
@@ -164,7 +164,7 @@ class Oracle:
             return False
 
     async def _observe(self) -> "Observer":
-        from kuota.cli.observer import Observer  # This imports most of the controller.
+        from kuota.controller.explain.observer import Observer  # This imports most of the controller.
 
         async with self._starting:
             if self._observer is None:

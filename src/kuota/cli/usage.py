@@ -12,7 +12,7 @@ from rich.text import Text
 
 from kuota.api.usage import UsageRecord
 from kuota.cli.terminal import printable
-from kuota.controller.usage_records import stored_records
+from kuota.controller.budgets.usage_records import stored_records
 from kuota.kube.client import Client
 from kuota.simulate.summary import inert
 

@@ -12,36 +12,36 @@ from aiohttp import web
 from kuota.api.config import Configuration, split_address
 from kuota.api.errors import KuotaError
 from kuota.api.resources import CRDS, WORKLOADS
-from kuota.controller import servers
-from kuota.controller.accounts import Accounts
-from kuota.controller.aggregated import AggregatedApi, Route
-from kuota.controller.barrier import catch_up
-from kuota.controller.caches import Caches
-from kuota.controller.default_queues import DefaultQueues
-from kuota.controller.discovery import Discovery
-from kuota.controller.events import Events
-from kuota.controller.health import Health
-from kuota.controller.insight import Insight
-from kuota.controller.insight_api import insight_routes
-from kuota.controller.job_store import JobStore
-from kuota.controller.jobs import JobReconciler
-from kuota.controller.ledger import Ledger
-from kuota.controller.metrics import Metrics
-from kuota.controller.multicluster.dispatcher import Dispatcher
-from kuota.controller.multicluster.fleet import Fleet
-from kuota.controller.private_runtimes import PrivateRuntimes
-from kuota.controller.provisioning.reconciler import Provisioning
-from kuota.controller.queues import QueueReconciler
-from kuota.controller.scope import Scope
-from kuota.controller.sizing import Sizing
-from kuota.controller.strays import Strays
-from kuota.controller.tls import Tls
-from kuota.controller.visibility import Visibility
-from kuota.controller.webhooks.jobs import JobHook, judge_running_pod
-from kuota.controller.webhooks.queues import QueueHook
-from kuota.controller.webhooks.review import admission, convert
-from kuota.controller.webhooks.workloads import WorkloadHook
-from kuota.controller.workloads import WorkloadReconciler
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.unadmitted_jobs import Strays
+from kuota.controller.budgets.billing import Accounts
+from kuota.controller.checks.multicluster.dispatcher import Dispatcher
+from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.provisioning.reconciler import Provisioning
+from kuota.controller.cluster.cache_sync import catch_up
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.discovery import Discovery
+from kuota.controller.cluster.events import Events
+from kuota.controller.cluster.job_store import JobStore
+from kuota.controller.cluster.scope import Scope
+from kuota.controller.explain.explainer import Insight
+from kuota.controller.explain.routes import insight_routes
+from kuota.controller.jobs.reconciler import JobReconciler
+from kuota.controller.queues.default_queues import DefaultQueues
+from kuota.controller.queues.reconciler import QueueReconciler
+from kuota.controller.resizing.private_runtimes import PrivateRuntimes
+from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.serving import servers
+from kuota.controller.serving.aggregated import AggregatedApi, Route
+from kuota.controller.serving.health import Health
+from kuota.controller.serving.tls import Tls
+from kuota.controller.serving.visibility import Visibility
+from kuota.controller.serving.webhooks.jobs import JobHook, judge_running_pod
+from kuota.controller.serving.webhooks.queues import QueueHook
+from kuota.controller.serving.webhooks.review import admission, convert
+from kuota.controller.serving.webhooks.workloads import WorkloadHook
+from kuota.controller.telemetry.metrics import Metrics
+from kuota.controller.workloads.reconciler import WorkloadReconciler
 from kuota.install import aggregation, hooks
 from kuota.jobs.pods import Pod
 from kuota.jobs.registry import frameworks_of

@@ -18,8 +18,8 @@ from kuota.cli.check.inventory import Inventory
 from kuota.cli.check.objects import Read
 from kuota.cli.check.queues import Reference, not_opted_in, shut_out
 from kuota.cli.check.trial import Trial
-from kuota.controller.job_workload import job_problems
-from kuota.controller.sizing import flavors_of, reviewed
+from kuota.controller.jobs.workload_builder import job_problems
+from kuota.controller.resizing.sizing import flavors_of, reviewed
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.registry import frameworks_of
 from kuota.jobs.resizable import ResizableJob

@@ -1,0 +1,1 @@
+"""Counts what each queue uses, and enforces budgets."""

@@ -1,0 +1,131 @@
+"""Counts what Workloads use, saves that in the cluster, and enforces budgets.
+
+A record says up to when it counts. After a restart, the time since then is made up from the Workloads' own
+timestamps, so nothing is counted twice.
+"""
+
+import logging
+import math
+import time
+from datetime import timedelta
+
+from kuota.api.config import Configuration
+from kuota.api.errors import InvalidError, KuotaError
+from kuota.api.meta import Object
+from kuota.api.resources import CONFIG_MAPS
+from kuota.api.usage import EPOCH, UsageRecord
+from kuota.api.workload import ADMITTED, FINISHED, Workload
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.workload_info import assignment_of
+from kuota.controller.budgets.usage_records import stored_records
+from kuota.controller.cluster.caches import Caches
+from kuota.kube.client import Client
+from kuota.kube.workqueue import Lane, WorkQueue, persist
+from kuota.scheduling.model.run_times import gpus_in
+from kuota.scheduling.policies.budgets import Account, Budgets, Payer
+
+# Seconds between saves while jobs run. A job that is deleted takes its timestamps with it, so this much may be
+# lost if the controller dies.
+_SAVE_EVERY, _SAVE_BUDGETED_EVERY, _SAVE_BUDGETED_AFTER_A_STOP = 60, 10, 0.5
+_SAVES_A_SECOND = 10  # over all queues, which stretches the first two
+
+log = logging.getLogger(__name__)
+
+
+class Accounts:
+    def __init__(self, client: Client, config: Configuration, caches: Caches, ledger: Ledger, work: WorkQueue) -> None:
+        self._client, self._namespace, self._caches = client, config.namespace, caches
+        self._ledger, self._work, self._cache = ledger, work, ledger.scheduler.cache
+        self._spending = Budgets(self._cache)
+        self._unreadable: set[str] = set()
+        self._loaded = False
+
+    async def start(self) -> None:
+        """Before the first admission, so that a spent budget stays spent."""
+        await persist(self._load, self._namespace)
+        if not self._loaded:  # Counting from nothing would overwrite the records.
+            raise KuotaError(f"cannot list the usage records, which are ConfigMaps in {self._namespace}")
+        workloads = self._caches.workloads
+        for workload in sorted(workloads.items.values(), key=lambda workload: _finished_at(workload) or math.inf):
+            workloads.tell(self._on_workload, None, workload)
+        workloads.listeners.append(self._on_workload)
+        self._caches.cluster_queues.listeners.append(self._on_queue)
+        self._caches.local_queues.listeners.append(self._on_queue)
+        self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
+
+    async def _load(self, namespace: str) -> None:
+        for config_map in await stored_records(self._client, namespace):
+            try:
+                record = config_map.record()
+            except InvalidError as error:
+                log.error("a usage record cannot be read, and is left as it is", extra={"cause": str(error)})
+                self._unreadable.add(config_map.metadata.name)
+                continue
+            days = {(day - EPOCH).days: used for day, used in record.days.items()}
+            self._spending.open(Payer(record.cluster_queue, record.local_queue), Account(days, record.through))
+        self._loaded = True
+
+    async def _save(self, payer: Payer) -> float | None:
+        account = self._spending.settle(payer, time.time())
+        days = {EPOCH + timedelta(day): {r: round(n, 3) for r, n in used.items()} for day, used in account.days.items()}
+        if (record := UsageRecord(1, *payer, account.through, days)).name not in self._unreadable:
+            await self._client.apply(CONFIG_MAPS, record.stored_in(self._namespace))
+        return self._pause_between_saves(payer) if payer in self._spending.running else None
+
+    def _pause_between_saves(self, payer: Payer) -> float:
+        usual = _SAVE_BUDGETED_EVERY if self._spending.is_budgeted(payer) else _SAVE_EVERY
+        return max(usual, len(self._spending.running) / _SAVES_A_SECOND)
+
+    async def _review(self, _: None) -> float | None:
+        return self._enforce()
+
+    def _enforce(self) -> float | None:
+        """Returns the seconds until it is due again."""
+        due = self._spending.enforce(now := time.time())
+        self._ledger.stir()
+        return max(0.05, due - now) if due < math.inf else None
+
+    def _on_queue(self, old: Object | None, new: Object | None) -> None:
+        if new and self._cache.budgeted and (old is None or old.metadata.annotations != new.metadata.annotations):
+            self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        before, after = _charged_for(old), _charged_for(new)
+        if before == after:
+            return
+        now, spending = time.time(), self._spending
+        if old and before and not old.finished:
+            ended = (new and _finished_at(new)) or now
+            spending.stop(before[0], old.metadata.uid, ended)
+            self._note_change(before[0], stopped=True)
+        if new and after:
+            payer, since, *_ = after
+            used, finished = assignment_of(new).usage, new.status.true(FINISHED)
+            if not (finished and before):
+                spending.start(payer, new.metadata.uid, used, now if before and before[1] == since else since)
+                self._note_change(payer, stopped=False)
+            if finished:
+                spending.stop(payer, new.metadata.uid, finished.since)
+            if finished and finished.reason == "Succeeded":
+                gpus = gpus_in(assignment_of(new, whole=True).usage)
+                self._cache.history.note(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
+
+    def _note_change(self, payer: Payer, stopped: bool) -> None:
+        pause = self._pause_between_saves(payer)
+        if self._cache.budgeted and self._spending.is_budgeted(payer):
+            pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else pause
+            self._work.add(self._review, None, Lane.QUOTA, after=0.05)
+        self._work.add(self._save, payer, Lane.NOTICES, after=pause)
+
+
+def _charged_for(workload: Workload | None) -> tuple[Payer, float, object, bool] | None:
+    """Who pays, since when, and whatever else changes the charge."""
+    if not (workload and (admission := workload.status.admission) and (admitted := workload.status.true(ADMITTED))):
+        return None
+    payer = Payer(admission.cluster_queue, f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    return payer, admitted.since, workload.status.reclaimable_pods, workload.finished
+
+
+def _finished_at(workload: Workload) -> float | None:
+    finished = workload.status.true(FINISHED)
+    return finished.since if finished else None

@@ -1,0 +1,203 @@
+"""The manager's side of a dispatch. It reads the workers' caches, and writes only the local Workload.
+
+The winner is written down before its job is created, and stays written down until that job is gone.
+So however the manager dies, a job is only ever made on the one cluster that `status.clusterName` names.
+"""
+
+import time
+
+from msgspec.structs import replace
+
+from kuota.api import names, resizing
+from kuota.api.config import Configuration
+from kuota.api.times import parse_duration, render_duration
+from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, Workload
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.checks.multicluster.replicator import Replicator, is_current
+from kuota.controller.checks.multicluster.worker import Worker
+from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.job_store import JobRef, JobStore
+from kuota.controller.workloads.status import BY_EDIT, TO_STEP_DOWN, Draft
+from kuota.jobs.templates import same_sizes
+from kuota.kube.workqueue import Lane, WorkQueue
+
+_ROUND_SECONDS = 300  # of the incremental dispatcher
+_STEP_DOWN_AFTER = "30s"
+
+
+class Dispatcher:
+    def __init__(
+        self, config: Configuration, caches: Caches, jobs: JobStore, ledger: Ledger, fleet: Fleet, work: WorkQueue
+    ) -> None:
+        self._settings, self._workloads = config.multi_kueue, caches.workloads
+        self._jobs, self._ledger, self._fleet, self._work = jobs, ledger, fleet, work
+        self._replicator = Replicator(config, caches, jobs, fleet, self._enqueue)
+        self._keys: set[str] = set()  # of the Workloads that are being dispatched
+        self._missing_since: dict[str, float] = {}  # clusters whose MultiKueueCluster is gone
+
+    def start(self) -> None:
+        self._fleet.on_remote_change = self._on_remote_change
+        self._fleet.listeners.append(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
+        self._workloads.subscribe(self._on_workload)
+        self._jobs.listeners.append(self._on_job)
+
+    async def reconcile(self, key: str) -> float | None:
+        if (workload := await self._workloads.current(key)) is None:
+            return None
+        meta, check = workload.metadata, self._fleet.check_of(workload)
+        if (
+            meta.deletion_timestamp
+            and names.DISPATCHED in meta.finalizers
+            and (workload.finished or not workload.status.cluster_name)
+        ):
+            await self._workloads.patch(
+                meta, {"metadata": {"finalizers": [f for f in meta.finalizers if f != names.DISPATCHED]}}
+            )
+            return None
+        draft, due = Draft(workload, time.time()), None
+        if workload.reservation and workload.status.cluster_name:
+            due = self._watch_over(draft, check)
+        elif workload.reservation and not workload.evicted and check and check.state == "Pending":
+            if await self._prepare(draft, check):
+                return None
+            due = None if draft.changed else self._dispatch(draft, check)
+        if draft.changed:
+            await self._workloads.replace_status(meta, draft.status)
+        return due and due - draft.now
+
+    async def _prepare(self, draft: Draft, check: CheckState) -> bool:
+        """Returns whether the Workload itself was changed."""
+        workload = draft.workload
+        meta, ref = workload.metadata, self._jobs.job_of(workload)
+        if not workload.status.nominated_cluster_names:
+            job = await self._jobs.load(ref, look_further=False) if ref else None
+            problem = job and job.why_not_dispatchable() if ref else "it has no job of a kind that kuota knows"
+            if problem:
+                draft.decide(replace(check, state="Rejected", message=f"It cannot be sent to a worker: {problem}"))
+                return False
+        if names.DISPATCHED not in meta.finalizers and not meta.deletion_timestamp:
+            await self._workloads.patch(meta, {"metadata": {"finalizers": [*meta.finalizers, names.DISPATCHED]}})
+        elif (next_shape := self._next_shape(draft)) is not None:
+            if meta.annotations.get(resizing.STEPPED_DOWN) == str(next_shape):
+                draft.evict(TO_STEP_DOWN, "No worker admitted it in time, so it is queued again at a smaller size")
+                return False
+            await self._workloads.patch(meta, {"metadata": {"annotations": {resizing.STEPPED_DOWN: str(next_shape)}}})
+        else:
+            return False
+        return True
+
+    def _dispatch(self, draft: Draft, check: CheckState) -> float | None:
+        workload, status, fleet = draft.workload, draft.status, self._fleet
+        if any(other.state != "Ready" for other in status.admission_checks if other is not check):
+            return None
+        if (
+            not (allowed := fleet.allowed(workload, check.name))
+            and names.CLUSTER_NAMES in workload.metadata.annotations
+        ):
+            draft.evict(BY_EDIT, "Queued again because none of the clusters that it is pinned to is allowed")
+            return None
+        refusals = self._replicator.refusals(workload)
+        usable = [name for name in allowed if not fleet.in_trouble(name) and name not in refusals]
+        due = self._nominate(draft, usable)
+        candidates = [name for name in usable if name in status.nominated_cluster_names]
+        if admitted := [
+            (since, name) for name in candidates if (since := self._admitted_at(workload, name)) is not None
+        ]:
+            status.cluster_name, status.nominated_cluster_names = min(admitted, key=lambda pair: pair[0])[1], []
+            draft.decide(replace(check, state="Ready", message=f"Admitted on {status.cluster_name}"))
+            draft.admit_if_checked()
+            return None
+        troubles = [f"{name} {refusals.get(name, 'cannot be reached')}" for name in allowed if name not in usable]
+        draft.decide(replace(check, message="; ".join(troubles)[:4096]))
+        deadlines = (due, self._step_down_at(workload), draft.now + 30 if refusals else None)
+        return min((at for at in deadlines if at and at > draft.now), default=None)
+
+    def _nominate(self, draft: Draft, usable: list[str]) -> float | None:
+        dispatcher = self._settings.dispatcher_name.removeprefix(f"{names.GROUP}/multikueue-dispatcher-")
+        if dispatcher == "all-at-once":
+            draft.status.nominated_cluster_names = sorted(usable)
+        elif dispatcher == "incremental":
+            since = _reserved_at(draft.workload)
+            rounds = 1 + max(0, int((draft.now - since) // _ROUND_SECONDS))
+            draft.status.nominated_cluster_names = usable[
+                : rounds * self._settings.incremental_dispatcher_config.step_size
+            ]
+            return since + rounds * _ROUND_SECONDS
+        return None
+
+    def _admitted_at(self, workload: Workload, cluster: str) -> float | None:
+        link = self._fleet.workers[cluster].link
+        copy = link.workloads.items.get(workload.metadata.key) if link else None
+        admitted = copy.status.true(ADMITTED) if copy and copy.may_run and is_current(copy.metadata, workload) else None
+        return admitted.since if admitted else None
+
+    def _watch_over(self, draft: Draft, check: CheckState | None) -> float | None:
+        """A worker that can be reached is its replicator's business. This is for one that cannot."""
+        name = draft.status.cluster_name or ""
+        if self._fleet.connected(name):
+            return None
+        worker = self._fleet.workers.get(name)
+        since = worker.lost_since if worker else self._missing_since.setdefault(name, draft.now)
+        if draft.now < (deadline := since + self._settings.worker_lost_timeout):
+            return deadline
+        lost = f"{name} has been out of reach for {render_duration(self._settings.worker_lost_timeout)}"
+        if draft.workload.evicted:
+            draft.status.cluster_name = None
+        elif check:
+            draft.decide(replace(check, state="Retry", message=lost))
+        else:
+            draft.evict(BY_EDIT, f"Queued again because {lost}")
+        return None
+
+    def _step_down_at(self, workload: Workload) -> float | None:
+        annotations = workload.metadata.annotations
+        if resizing.LEEWAY not in annotations:
+            return None
+        return _reserved_at(workload) + 1 + parse_duration(annotations.get(resizing.SHRINK_AFTER, _STEP_DOWN_AFTER))
+
+    def _next_shape(self, draft: Draft) -> int | None:
+        """The manager's quota is the sum of the workers', so a shape that fits here may fit on none of them."""
+        workload, due = draft.workload, self._step_down_at(draft.workload)
+        asked = [name for name in workload.status.nominated_cluster_names if self._fleet.connected(name)]
+        if due is None or draft.now < due or not asked or any(self._admitted_at(workload, name) for name in asked):
+            return None
+        offers = self._ledger.infos.sizing.offers(workload) or []
+        matching = [index for index, offer in enumerate(offers) if same_sizes(offer.pod_sets, workload.spec.pod_sets)]
+        return matching[-1] + 1 if matching and matching[-1] + 1 < len(offers) else None
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        key = (new or old or Workload()).metadata.key
+        concerned = new and (
+            new.status.cluster_name or names.DISPATCHED in new.metadata.finalizers or self._fleet.check_of(new)
+        )
+        if concerned or key in self._keys:
+            (self._keys.add if concerned else self._keys.discard)(key)
+            self._visit(key)
+
+    def _on_job(self, ref: JobRef) -> None:
+        for workload in self._ledger.workloads_of(ref) if self._keys else ():
+            if workload.metadata.key in self._keys and workload.status.cluster_name:
+                self._visit(workload.metadata.key)
+
+    def _on_remote_change(self, worker: Worker, key: str) -> None:
+        self._replicator.enqueue(worker, key)
+        self._enqueue(key)
+
+    async def _revisit_all(self, _: None) -> None:
+        self._missing_since = {name: at for name, at in self._missing_since.items() if name not in self._fleet.workers}
+        for key in self._keys.union(*(worker.link.keys() for worker in self._fleet.workers.values() if worker.link)):
+            self._visit(key)
+
+    def _visit(self, key: str) -> None:
+        self._enqueue(key)
+        for worker in self._fleet.workers.values():
+            self._replicator.enqueue(worker, key)
+
+    def _enqueue(self, key: str) -> None:
+        self._work.add(self.reconcile, key, Lane.QUOTA)
+
+
+def _reserved_at(workload: Workload) -> float:
+    reserved = workload.status.condition(QUOTA_RESERVED)
+    return reserved.since if reserved else 0

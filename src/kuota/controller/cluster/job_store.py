@@ -1,0 +1,224 @@
+"""Watches jobs, hands them out wrapped in their adapters, and writes back what an adapter changed."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import convert, json, structs
+
+from kuota.api import names, resizing
+from kuota.api.config import Configuration
+from kuota.api.documents import Json, merge_patch
+from kuota.api.meta import Metadata, Packed, Resource, object_key
+from kuota.api.resources import PODS
+from kuota.api.workload import Workload
+from kuota.controller.cluster.discovery import Discovery
+from kuota.controller.cluster.job_probe import JobProbe
+from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.batch import BatchJob
+from kuota.jobs.pod_groups import PodGroup
+from kuota.jobs.pods import Pod
+from kuota.jobs.registry import Frameworks
+from kuota.jobs.serving import Deployment, StatefulSet
+from kuota.kube.client import Client
+from kuota.kube.informer import METADATA_LIST, Informer, Page
+
+UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_MOST_STEPS = 5
+_LARGE_GROUP, _PAUSE_FOR_EACH_POD = 32, 0.001
+
+
+class JobRef(NamedTuple):
+    kind: type[Job]
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.__name__} {self.namespace}/{self.name}"
+
+
+class JobStore:
+    def __init__(self, client: Client, config: Configuration, frameworks: Frameworks, discovery: Discovery) -> None:
+        self._client, self._discovery = client, discovery
+        self._probe = JobProbe(client, config.namespace)
+        self.listeners: list[Callable[[JobRef], None]] = []
+        self._informers: dict[Resource, Informer[Packed]] = {}
+        self._kinds = {(k.resource.group, k.resource.kind): k for k in frameworks.enabled if k is not Deployment}
+        self._members: dict[JobRef, set[str]] = {}  # the pods of groups and StatefulSets
+        self._untold: set[JobRef] = set()
+        self.built_in: list[Informer[Any]] = []
+        for kind in self._kinds.values():
+            everything = config.manage_jobs_without_queue_name and kind in frameworks.unlabelled
+            selector = f"{names.MANAGED}=true" if kind is Pod else "" if everything else names.QUEUE
+            informer = self._informers[kind.resource] = Informer(client, kind.resource, Packed, selector)
+            informer.listeners.append(self._listener(kind))
+            (self.built_in.append if kind.resource.built_in else discovery.follow)(informer)
+
+    def refs(self, namespace: str = "") -> list[JobRef]:
+        """Every job, or every one in a namespace, oldest first."""
+        found = [(obj.metadata, kind) for kind in self._kinds.values() for obj in self._cache(kind).items.values()]
+        found = [(meta, kind) for meta, kind in found if namespace in ("", meta.namespace)]
+        found.sort(key=lambda pair: pair[0].age_rank)
+        return list(dict.fromkeys(self._ref_of(kind, meta) for meta, kind in found))
+
+    def job_of(self, workload: Workload) -> JobRef | None:
+        """None for a Workload that stands alone, or whose job is some other controller's business."""
+        meta = workload.metadata
+        if (
+            meta.annotations.get(names.IS_GROUP_WORKLOAD) == "true"
+            and meta.owner_references
+            and PODS in self._informers
+        ):
+            return JobRef(PodGroup, meta.namespace, meta.name)
+        owner = meta.controller
+        kind = self._kinds.get((owner.group, owner.kind)) if owner else None
+        return JobRef(kind, meta.namespace, owner.name) if owner and kind else None
+
+    def cached(self, resource: Resource, namespace: str, name: str) -> Packed | None:
+        return self._informers[resource].get(namespace, name) if resource in self._informers else None
+
+    def follow_pods(self, listener: Callable[[JobRef, Metadata, Metadata], None]) -> None:
+        """Hear of each edit to a Pod that kuota gates: its job, and its metadata before and after."""
+
+        def on_pod(old: Packed | None, new: Packed | None) -> None:
+            if old and new:
+                listener(self._ref_of(Pod, new.metadata), old.metadata, new.metadata)
+
+        if PODS in self._informers:
+            self._informers[PODS].listeners.append(on_pod)
+
+    async def load(self, ref: JobRef, look_further: bool) -> Job | None:
+        """A job that has lost its label leaves the cache as if deleted; `look_further` tells the two apart."""
+        pods = await self._pods_of(ref)
+        if ref.kind is PodGroup:
+            if not pods:
+                return None
+            identity = {"name": ref.name, "uid": names.short_hash(ref.name), "deletion_timestamp": None}
+            return await self.wrap(PodGroup, structs.replace(pods[0].metadata, **identity), {}, pods)
+        informer = self._cache(ref.kind)
+        packed = await informer.current(object_key(ref.namespace, ref.name))
+        if packed is None and look_further:
+            packed = await informer.fetch(ref.namespace, ref.name)
+        return await self.wrap(ref.kind, packed.metadata, packed.unpack(), pods) if packed else None
+
+    async def wrap(self, kind: type[Job], meta: Metadata, obj: Json, pods: list[Packed] | None = None) -> Job:
+        job = kind(meta, obj)
+        job.now = time.time()
+        job.spec_fields = self._discovery.spec_fields.get(kind.resource, frozenset())
+        if kind is BatchJob and resizing.opted_in(meta.annotations):
+            job.mutable_job_resources = await self._probe.mutable_resources()
+        if pods is None:
+            pods = await self._pods_of(JobRef(kind, meta.namespace, meta.name))
+        job.pods += [pod.unpack() for pod in pods]
+        for reference in job.references():
+            if reference.name and (
+                found := await self._client.get_json(reference.resource, meta.namespace, reference.name)
+            ):
+                job.related[reference] = found
+        return job
+
+    async def edit(self, job: Job, change: Callable[[], None]) -> bool:
+        """Let the adapter make a change, and write it. Returns whether there was anything to write."""
+        documents = [(reference.resource, obj) for reference, obj in job.related.items()]
+        documents += [(PODS, pod) for pod in job.pods if pod is not job.obj]
+        documents += [(job.resource, job.obj)] if job.obj else []
+        before = [json.encode(obj) for _, obj in documents]
+        change()
+        doomed, job.doomed = {id(obj) for obj in job.doomed}, []
+        writes = [
+            (resource, json.decode(old), obj, id(obj) in doomed)
+            for (resource, obj), old in zip(documents, before, strict=True)
+            if id(obj) in doomed or json.encode(obj) != old
+        ]
+        # A group's pods are independent of each other. Anything else is written in order.
+        for start in range(0, len(writes), step := 16 if job.gates_pods else 1):
+            batch = (self._write(*write) for write in writes[start : start + step])
+            for outcome in await asyncio.gather(*batch, return_exceptions=True):
+                if outcome:
+                    raise outcome
+        return bool(writes)
+
+    async def apply(self, job: Job, step: Callable[[], None]) -> bool:
+        """Repeat an adapter's step until it has nothing more to write."""
+        for steps in range(_MOST_STEPS):
+            if not await self.edit(job, step):
+                return steps > 0
+            if job.gates_pods:  # A deleted pod looks alive until the watch says otherwise.
+                return True
+        raise UnqueueableError("Something keeps undoing kuota's changes to it")
+
+    async def create_companions(self, job: Job) -> None:
+        for reference, obj in job.companions.items():
+            await self._client.create(reference.resource, job.meta.namespace, obj)
+        if job.companions:
+            await asyncio.sleep(0.25)  # The operator's own webhook is next, and looks for them in its cache.
+
+    async def pods_remain(self, namespace: str, job_uid: str, stopping_only: bool = False) -> bool:
+        """Few kinds count terminating pods in their status, and a deleted job has none, so ask."""
+        params = {"labelSelector": f"{names.POD_OF}={job_uid}", "resourceVersion": "0", **UNFINISHED_PODS}
+        data = await self._client.request("GET", PODS.path(namespace), params=params, accept=METADATA_LIST)
+        pods = (json.decode(raw, type=Packed).metadata for raw in json.decode(data, type=Page).items or ())
+        # Pods that were orphaned on purpose are nobody's to wait for.
+        return any(pod.controller and (pod.deletion_timestamp or not stopping_only) for pod in pods)
+
+    async def _write(self, resource: Resource, old: Json, new: Json, doomed: bool) -> None:
+        meta = convert(old["metadata"], Metadata)
+        informer = self._informers.get(resource) or Informer(self._client, resource, Packed)
+        patch = merge_patch(old, new)
+        status = patch.pop("status", None)
+        for part, subresource in (({"status": status} if status else {}, "status"), (patch, "")):
+            if part:
+                stored = await informer.patch(meta, part, subresource)
+                meta = stored.metadata
+                new.update(stored.unpack())
+        if doomed:
+            await informer.delete(meta)
+
+    def _cache(self, kind: type[Job]) -> Informer[Packed]:
+        return self._informers[kind.resource]
+
+    async def _pods_of(self, ref: JobRef) -> list[Packed]:
+        pods = [await self._informers[PODS].current(key) for key in list(self._members.get(ref, ()))]
+        return sorted(filter(None, pods), key=lambda pod: (pod.metadata.creation_timestamp, pod.metadata.name))
+
+    def _ref_of(self, kind: type[Job], meta: Metadata) -> JobRef:
+        if kind is Pod:
+            owner = meta.controller
+            if (
+                owner
+                and self._kinds.get((owner.group, owner.kind)) is StatefulSet
+                and names.SUSPENDING_PARENT in meta.annotations
+            ):
+                return JobRef(StatefulSet, meta.namespace, owner.name)
+            if group := meta.tag(names.POD_GROUP):
+                return JobRef(PodGroup, meta.namespace, group)
+        return JobRef(kind, meta.namespace, meta.name)
+
+    def _listener(self, kind: type[Job]) -> Callable[[Packed | None, Packed | None], None]:
+        def on_change(old: Packed | None, new: Packed | None) -> None:
+            refs = set()
+            for obj in filter(None, (old, new)):
+                refs.add(ref := self._ref_of(kind, obj.metadata))
+                if ref.kind is not kind:
+                    members = self._members.setdefault(ref, set())
+                    (members.add if obj is new else members.discard)(obj.metadata.key)
+                    if not members:
+                        del self._members[ref]
+            for ref in refs:
+                self._note_change(ref)
+
+        return on_change
+
+    def _note_change(self, ref: JobRef) -> None:
+        """Each look at a group reads all of its pods, so the larger it is, the more changes share one."""
+        if (size := len(self._members.get(ref, ()))) < _LARGE_GROUP:
+            self._tell(ref)
+        elif ref not in self._untold:
+            self._untold.add(ref)
+            asyncio.get_running_loop().call_later(size * _PAUSE_FOR_EACH_POD, self._tell, ref)
+
+    def _tell(self, ref: JobRef) -> None:
+        self._untold.discard(ref)
+        for listener in self.listeners:
+            listener(ref)

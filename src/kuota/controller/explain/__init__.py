@@ -1,0 +1,1 @@
+"""Gathers what `status`, `explain` and the dashboard show."""

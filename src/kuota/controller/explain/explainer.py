@@ -1,0 +1,203 @@
+"""Answers questions from a ledger: the controller's own, or one that the CLI keeps of a cluster that runs Kueue."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+from uuid import uuid4
+
+from msgspec import ValidationError, convert
+
+from kuota.api import names, resizing
+from kuota.api.config import Configuration
+from kuota.api.documents import Json, without_nulls
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Metadata
+from kuota.api.times import render_time
+from kuota.api.workload import Workload
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.job_store import JobRef, JobStore
+from kuota.controller.cluster.scope import Scope
+from kuota.controller.explain.start_estimates import Starts
+from kuota.controller.jobs.workload_builder import Describer
+from kuota.controller.queues.default_queues import default_labels
+from kuota.controller.resizing.sizing import Sizing
+from kuota.insight import record, words
+from kuota.insight.advice import Adviser
+from kuota.insight.answers import Explanation, Overview
+from kuota.insight.overview import overview
+from kuota.insight.scene import Scene
+from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
+from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.pod_groups import PodGroup
+from kuota.jobs.pods import Pod
+from kuota.jobs.registry import Frameworks
+from kuota.jobs.serving import Deployment
+from kuota.scheduling.forecast import Estimate
+from kuota.scheduling.model.workloads import WorkloadInfo
+
+_SIZER_SECONDS = 10
+# No estimate foresees the end of these waits.
+_OPEN_ENDED = (
+    "Misconfigured",
+    "Suspended",
+    "AdmissionGated",
+    "Inadmissible",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+    "Deactivated",
+    "Deleting",
+    "BackingOff",
+    "AdmissionCheck",
+)
+
+
+class Insight:
+    def __init__(
+        self,
+        config: Configuration,
+        frameworks: Frameworks,
+        caches: Caches,
+        jobs: JobStore,
+        scope: Scope,
+        ledger: Ledger,
+        patience: float | None = 0.2,
+    ) -> None:
+        """`patience` is how long an answer may wait for its start estimates."""
+        self._starts = Starts(ledger.scheduler, patience)
+        self._config, self._caches, self._jobs, self._scope, self._ledger = config, caches, jobs, scope, ledger
+        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._describer = Describer(config, caches)
+        # Rehearsals run in a thread, one at a time, so that no number of questions holds up an admission.
+        self._rehearsing = asyncio.Lock()
+
+    async def overview(self, namespace: str, search: str, limit: int) -> Overview:
+        answer = overview(self._scene(), namespace, search, limit)
+        foreseeable = [row for row in answer.waiting if row.reason not in _OPEN_ENDED]
+        estimates = await self._estimates(row.cluster_queue for row in foreseeable)
+        for row in foreseeable:
+            row.start = start_of(estimates.get(f"{row.namespace}/{row.workload}"))
+        return answer
+
+    async def explain(self, namespace: str, name: str, see_all: bool) -> Explanation | None:
+        """None if there is no such Workload."""
+        workloads = self._caches.workloads
+        if not (workloads.get(namespace, name) or await workloads.fetch(namespace, name)):
+            return None
+        async with self._rehearsing:
+            scene = self._scene()
+            if (workload := workloads.get(namespace, name)) is None:
+                return None
+            entry = scene.scheduler.entries.get(workload.metadata.uid)
+            if entry is None or workload.status.admission:
+                return record.from_status(workload, scene.now)
+            if entry.reserved:
+                return explain_start(workload, entry.reserved, 0)
+            reason = scene.scheduler.reason(workload.metadata.uid)
+            answer = explain_wait(scene, workload, entry.info, reason, see_all)
+            answer.advice = await asyncio.to_thread(Adviser(scene, entry.info).advise, reason)
+        if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+            answer.start = start_of((await self._estimates([answer.cluster_queue])).get(workload.metadata.key))
+        return answer
+
+    async def preview(self, namespace: str, manifest: Json, see_all: bool) -> Explanation:
+        """Of a job that has no Workload: one that is not submitted yet, or one that was not queued."""
+        try:
+            job = await self._read(namespace, without_nulls(manifest))
+            name = f"{job.resource.kind.lower()}/{job.meta.name}"
+            try:
+                await self._check_scope(job)
+                workload = self._describer.workload(job)
+            except UnqueueableError as error:
+                verb = "is not" if job.meta.resource_version else "would not be"
+                headline, details = f"{name} {verb} queued.", [words.sentence(str(error))]
+                metadata = Metadata(job.meta.name, namespace)
+                return Explanation(metadata=metadata, job=name, reason="NotQueued", headline=headline, details=details)
+            workload.metadata.uid, workload.metadata.creation_timestamp = str(uuid4()), render_time(time.time())
+            info = await self._info(workload)
+        except InvalidError:
+            raise
+        except (ValidationError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # Adapters are written for objects that the API server has checked, and this one it has not.
+            cause = error if isinstance(error, ValidationError) else "a field is missing or has the wrong type"
+            raise InvalidError(f"this is not a valid {str(manifest.get('kind'))[:63]}: {cause}") from None
+        async with self._rehearsing:
+            adviser = Adviser(self._scene(), info)
+            outcome = await asyncio.to_thread(adviser.as_it_is)
+            if outcome.assignment:
+                return explain_start(workload, outcome.assignment, outcome.preempts)
+            answer = explain_wait(self._scene(), workload, info, outcome.reason, see_all)
+            answer.advice = await asyncio.to_thread(adviser.advise, outcome.reason)
+            if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+                answer.start = start_of(await asyncio.to_thread(adviser.estimate))
+            return answer
+
+    async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
+        self._ledger.scheduler.refresh()
+        return await self._starts.of(filter(None, map(self._ledger.scheduler.cache.queues.get, cluster_queues)))
+
+    async def _read(self, namespace: str, manifest: Json) -> Job:
+        group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
+        if (kind := self._kinds.get((group, kind_name))) is None:
+            known = ", ".join(name for _, name in self._kinds)
+            raise InvalidError(f"this cluster does not queue {kind_name[:63]} objects, only {known}")
+        meta = convert(manifest.get("metadata", {}), Metadata)
+        meta.namespace, meta.name = namespace, meta.name or f"{manifest['metadata'].get('generateName', '')}..."
+        if not meta.resource_version:  # The webhook would add these.
+            meta.labels |= default_labels(self._caches, meta)
+        if kind is not Pod or not (pod_group := meta.tag(names.POD_GROUP)):
+            return await self._jobs.wrap(kind, meta, {"status": {}, **manifest}, [])
+        if found := await self._jobs.load(JobRef(PodGroup, namespace, pod_group), look_further=False):
+            return found
+        raise InvalidError(f"Pod group {pod_group} has no Workload, and kuota's controller knows none of its Pods")
+
+    async def _check_scope(self, job: Job) -> None:
+        meta = job.meta
+        if await self._scope.queued_ancestor(meta) and (owner := meta.controller):
+            raise UnqueueableError(f"It runs on the quota of its owner; explain {owner.kind.lower()}/{owner.name}")
+        if not self._scope.selects(type(job), meta.labels):
+            choices = local_queues_in(self._scene(), meta.namespace)
+            raise UnqueueableError(f"It has no label {names.QUEUE}, so nothing gives it quota or starts it. {choices}")
+        if isinstance(job, Deployment):
+            raise UnqueueableError("A Deployment's Pods are queued one by one; explain pod/NAME")
+        if job.exempt:
+            raise UnqueueableError("It runs no pods of its own")
+        if self._caches.namespaces.get("", meta.namespace) is None:
+            raise UnqueueableError(f"Namespace {meta.namespace} does not exist")
+        if not await self._scope.queues(job):
+            raise UnqueueableError(f"The managedJobsNamespaceSelector does not select namespace {meta.namespace}")
+        prebuilt = meta.tag(names.PREBUILT_WORKLOAD)
+        if prebuilt and not isinstance(job, PodGroup):
+            exists = self._caches.workloads.get(meta.namespace, prebuilt)
+            rest = f"explain workload/{prebuilt}" if exists else f"Workload {prebuilt} does not exist"
+            raise UnqueueableError(f"It takes the place of a prebuilt Workload; {rest}")
+
+    async def _info(self, workload: Workload) -> WorkloadInfo:
+        if resizing.LEEWAY not in workload.metadata.annotations:
+            return self._ledger.infos.waiting(workload)
+        infos, answered = copy(self._ledger.infos), asyncio.Event()
+        infos.sizing = sizing = Sizing(self._caches)  # The ledger's own would send Events about the job.
+        sizing.on_answer = lambda _: answered.set()
+        try:
+            with suppress(TimeoutError, InvalidError):
+                if sizing.offers(workload) is None:
+                    await asyncio.wait_for(answered.wait(), _SIZER_SECONDS)
+            return infos.waiting(workload)
+        finally:
+            await sizing.close()
+
+    def _scene(self) -> Scene:
+        caches, scheduler = self._caches, self._ledger.scheduler
+        scheduler.refresh()
+        return Scene(
+            self._config,
+            scheduler,
+            time.time(),
+            caches.workloads.items,
+            caches.cohorts.items,
+            caches.cluster_queues.items,
+            caches.local_queues.items,
+            caches.workload_priorities.items,
+        )

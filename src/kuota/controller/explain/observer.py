@@ -1,0 +1,131 @@
+"""Runs the scheduler in the client, read-only, for a cluster where kuota's controller does not answer."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from kuota.api import resizing
+from kuota.api.config import Configuration
+from kuota.api.config_file import read_settings
+from kuota.api.documents import Json, dig
+from kuota.api.errors import InvalidError, KuotaError
+from kuota.api.resources import CONFIG_MAPS
+from kuota.api.workload import Workload
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.budgets.billing import Accounts
+from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.discovery import Discovery
+from kuota.controller.cluster.job_store import JobStore
+from kuota.controller.cluster.scope import Scope
+from kuota.controller.explain.explainer import Insight
+from kuota.controller.resizing.sizing import Sizing
+from kuota.install.objects import CONFIG_MAP
+from kuota.jobs.registry import frameworks_of
+from kuota.kube.client import ApiError, Client
+from kuota.kube.informer import Informer
+from kuota.kube.workqueue import WorkQueue
+from kuota.scheduling.reasons import Inadmissible
+
+_CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
+_STALE_SECONDS = 30  # Time alone changes some answers.
+
+
+class _UnseenFleet(Fleet):
+    """The client has no credentials for workers, so it takes them to be reachable."""
+
+    def why_inadmissible(self, workload: Workload) -> Inadmissible | None:
+        inadmissible = super().why_inadmissible(workload)
+        return None if inadmissible and inadmissible.code == "Suspended" else inadmissible
+
+
+class Observer:
+    def __init__(self, client: Client, config: Configuration | None, stack: AsyncExitStack) -> None:
+        self._client, self._given, self._stack = client, config, stack
+        self._caches = Caches(client)
+        self._insight: Insight | None = None
+        self._built_at = 0.0
+        self._building = asyncio.Lock()
+        self.note = "Worked out in the client, read-only, because no kuota controller answers."
+        client.before_write = _refuse_to_write
+
+    async def start(self, follow: bool) -> None:
+        """Raises ApiError if the caller may not list what the scheduler needs."""
+        self._config = self._given or await self._cluster_configuration()
+        listed = await asyncio.gather(*map(self._list, self._caches.informers), return_exceptions=True)
+        for informer, outcome in zip(self._caches.informers, listed, strict=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            if outcome and follow:
+                self._stack.callback(asyncio.create_task(informer.run()).cancel)
+
+    async def insight(self) -> Insight:
+        """Built anew after each change, since the real controller may have decided otherwise than this one did."""
+        async with self._building:
+            if self._insight is None or time.monotonic() > self._built_at + _STALE_SECONDS:
+                self._built_at = time.monotonic()
+                return await self._build()
+            return self._insight
+
+    async def _build(self) -> Insight:
+        client, config, frameworks = self._client, self._config, frameworks_of(self._config)
+        frozen = Caches(client)
+        for copy, live in zip(frozen.informers, self._caches.informers, strict=True):
+            copy.items, live.listeners = dict(live.items), [self._on_change]
+        jobs = JobStore(client, config, frameworks, Discovery(client, asyncio.create_task))
+        sizing = Sizing(frozen)
+        ledger = Ledger(config, frozen, jobs, sizing, _UnseenFleet(client, config, frozen, []))
+        await ledger.load()
+        await sizing.close()
+        never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.
+        with suppress(ApiError):
+            await Accounts(client, config, frozen, ledger, never_opened).start()
+        await never_opened.close()
+        while ledger.scheduler.has_work(now := time.time()):
+            ledger.scheduler.step(now)
+        self._insight = Insight(
+            config, frameworks, frozen, jobs, Scope(client, config, frameworks, frozen, jobs), ledger, patience=None
+        )
+        return self._insight
+
+    def _on_change(self, *_: object) -> None:
+        self._built_at = -_STALE_SECONDS
+
+    async def _list(self, informer: Informer[Any]) -> bool:
+        """Whether the kind is served. Some installations leave out the CRDs that they do not use."""
+        try:
+            await informer.relist()
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
+    async def _cluster_configuration(self) -> Configuration:
+        default = Configuration()
+        problem = f"namespace {default.namespace} has no ConfigMap {' or '.join(_CONFIG_MAPS)}"
+        for name in _CONFIG_MAPS:
+            source = f"ConfigMap {default.namespace}/{name}"
+            try:
+                found = await self._client.get_json(CONFIG_MAPS, default.namespace, name) or {}
+                if files := [(text.encode(), source) for _, text in sorted(found.get("data", {}).items())]:
+                    frameworks_of(config := read_settings(files).config)
+                    return config
+            except (ApiError, InvalidError) as error:
+                problem = f"{source} cannot be read" if isinstance(error, ApiError) else str(error)
+        self.note += f" It assumes the default Configuration ({problem}); see --config."
+        return default
+
+
+def without_resizing(manifest: Json) -> Json:
+    """Only kuota's controller honours these annotations."""
+    annotations = dig(manifest, "metadata.annotations")
+    if not isinstance(annotations, dict):
+        return manifest
+    kept = {key: value for key, value in annotations.items() if key not in resizing.SETTINGS}
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": kept}}
+
+
+def _refuse_to_write() -> None:
+    raise KuotaError("this needs a write to the cluster, and without kuota's controller the client only reads")

@@ -1,0 +1,1 @@
+"""Gives each job a Workload, and starts and stops the job to match it."""

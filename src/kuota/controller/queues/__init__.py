@@ -1,0 +1,1 @@
+"""The status of queues, and the default LocalQueues."""

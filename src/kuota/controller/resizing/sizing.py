@@ -1,0 +1,134 @@
+"""Finds out which shapes each resizable Workload may take, and remembers that until the question changes."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec import json
+
+from kuota.api import resizing
+from kuota.api.errors import InvalidError
+from kuota.api.queues import ClusterQueue, ResourceFlavor
+from kuota.api.resizing import Leeway
+from kuota.api.workload import PodSet, Workload
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.resizing.sizer_process import SizerProcess, installed_sizers
+from kuota.sizing import Answer, FlavorInfo, Question, Shape, offers, ranges
+from kuota.sizing.offers import BUILT_IN, DEFAULT_SIZER, Offer
+
+
+class _Known(NamedTuple):
+    asked: int  # a hash of the question
+    shapes: list[Shape] | None  # None while a sizer thinks
+
+
+class Sizing:
+    def __init__(self, caches: Caches) -> None:
+        self._caches = caches
+        self._plugins = {name: SizerProcess(name) for name in installed_sizers()}
+        self._known: dict[str, _Known] = {}  # by UID
+        self._asking: set[asyncio.Task[Answer]] = set()
+        self.on_answer: Callable[[str], None] = lambda key: None
+        self.on_note: Callable[[Workload, str, str, bool], None] = lambda workload, reason, message, warning: None
+
+    def offers(self, workload: Workload) -> list[Offer] | None:
+        """Best first; None until its sizer has answered."""
+        meta, pod_sets = workload.metadata, resizing.requested_pod_sets(workload)
+        leeway = json.decode(meta.annotations[resizing.LEEWAY], type=Leeway)
+        question = offers.question_for(
+            meta.annotations, pod_sets, leeway, self._flavors(meta.namespace, workload.spec.queue_name)
+        )
+        asked = hash(json.encode([question, leeway], order="sorted"))
+        if meta.uid not in self._known or self._known[meta.uid].asked != asked:
+            self._known[meta.uid] = _Known(asked, None)
+            self._ask(workload, question, leeway)
+        shapes = self._known[meta.uid].shapes
+        return None if shapes is None else [offers.offer(pod_sets, shape) for shape in shapes]
+
+    def forget(self, uid: str) -> None:
+        self._known.pop(uid, None)
+
+    async def close(self) -> None:
+        for plugin in self._plugins.values():
+            await plugin.stop()
+
+    def review(
+        self, namespace: str, queue: str, annotations: dict[str, str], pod_sets: list[PodSet], leeway: Leeway
+    ) -> list[str]:
+        """At apply time: the notes for a job's owner. Raises InvalidError if its annotations cannot be honoured."""
+        name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
+        if name not in BUILT_IN and name not in self._plugins:
+            known = ", ".join(sorted({*BUILT_IN, *self._plugins}))
+            raise InvalidError(f"metadata.annotations[{resizing.SIZER}]: there is no sizer {name[:63]!r}, only {known}")
+        return reviewed(annotations, pod_sets, leeway, self._flavors(namespace, queue)).notes
+
+    def _ask(self, workload: Workload, question: Question, leeway: Leeway) -> None:
+        name = question.annotations.get(resizing.SIZER, DEFAULT_SIZER)
+        uid, asked = workload.metadata.uid, self._known[workload.metadata.uid].asked
+
+        def settle(get_answer: Callable[[], Answer]) -> None:
+            try:
+                answer = offers.vet(question, get_answer(), leeway)
+            except InvalidError as error:
+                answer = Answer([Shape()])
+                self.on_note(workload, "SizerFailed", f"It keeps its request, since sizer {name} failed: {error}", True)
+            if answer.notes and not workload.status.conditions:  # A restart does not repeat them.
+                self.on_note(workload, "Sized", ". ".join(answer.notes), False)
+            self._known[uid] = _Known(asked, answer.shapes)
+
+        def answered(task: asyncio.Task[Answer]) -> None:
+            self._asking.discard(task)
+            if task.cancelled():
+                return
+            if self._known.get(uid) == (asked, None):
+                settle(task.result)
+                self.on_answer(workload.metadata.key)
+            else:
+                task.exception()  # The question has changed meanwhile, so not even a failure matters.
+
+        if name in BUILT_IN:
+            settle(lambda: BUILT_IN[name](question))
+        else:
+            self._asking.add(task := asyncio.create_task(self._plugins.get(name, SizerProcess(name)).ask(question)))
+            task.add_done_callback(answered)
+
+    def _flavors(self, namespace: str, local_queue: str) -> list[FlavorInfo]:
+        caches = self._caches
+        local = caches.local_queues.get(namespace, local_queue)
+        queue = caches.cluster_queues.get("", local.spec.cluster_queue or "") if local else None
+        return flavors_of(queue, lambda name: caches.flavors.get("", name))
+
+
+def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor | None]) -> list[FlavorInfo]:
+    return [
+        FlavorInfo(flavor.metadata.name, flavor.spec.node_labels, flavor.metadata.annotations, group.covered_resources)
+        for group in (queue.spec.resource_groups if queue else ())
+        for listed in group.flavors
+        if (flavor := find(listed.name))
+    ]
+
+
+def reviewed(annotations: dict[str, str], pod_sets: list[PodSet], leeway: Leeway, flavors: list[FlavorInfo]) -> Answer:
+    """What can be said without asking a third-party sizer. Raises InvalidError."""
+    name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
+    # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
+    unhindered = offers.question_for(annotations, pod_sets, Leeway(leeway.pod_sets), flavors)
+    for problem in _impossible(unhindered, name):
+        raise InvalidError(problem)
+    question = offers.question_for(annotations, pod_sets, leeway, flavors)
+    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway)
+
+
+def _impossible(question: Question, sizer: str) -> Iterator[str]:
+    if missing := ranges.unreachable_totals(question):
+        possible = ", ".join(map(str, list(ranges.shapes_by_gpus(question))[:20]))
+        yield (
+            f"metadata.annotations[{resizing.GPUS}]: on this cluster, this job cannot run on {', '.join(missing)} GPUs;"
+            f" it can on {possible}"
+        )
+    for shape in ranges.size(question).shapes if sizer == DEFAULT_SIZER else ():
+        try:
+            if problem := offers.obstacle(question, shape):
+                raise InvalidError(f"for this kind of job on this cluster, {problem}")
+        except InvalidError as error:
+            yield f"metadata.annotations[{resizing.SHAPES}]: {error}"

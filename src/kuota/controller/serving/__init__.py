@@ -1,0 +1,1 @@
+"""What the controller listens for: webhooks, probes and the aggregated API."""

@@ -1,0 +1,218 @@
+"""Holds back each new job, and keeps edits from letting one run on other terms than it was admitted on."""
+
+import time
+
+from msgspec import Raw, convert, json
+
+from kuota.api import names, resizing
+from kuota.api.checks import MULTIKUEUE_CONTROLLER
+from kuota.api.documents import Json, dig, json_patch, put, reach
+from kuota.api.errors import InvalidError
+from kuota.api.meta import Metadata, Resource
+from kuota.api.pods import PodTemplate, pod_requests
+from kuota.api.validation import pod_set_problems
+from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.job_store import JobStore
+from kuota.controller.cluster.scope import Scope
+from kuota.controller.jobs.workload_builder import job_problems
+from kuota.controller.queues.default_queues import DefaultQueues
+from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.serving.webhooks.review import Request, Verdict
+from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.registry import Frameworks
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.templates import respell_fractions, same_sizes
+from kuota.kube import access
+from kuota.kube.client import Client
+
+_TRUST_SECONDS = 60
+_KEPT = (
+    "kuota kept the fields that it manages on this job, such as suspend and its flavor's node selector. "
+    "To pause a job, set spec.active to false on its Workload."
+)
+
+
+class JobHook:
+    def __init__(
+        self,
+        client: Client,
+        frameworks: Frameworks,
+        caches: Caches,
+        jobs: JobStore,
+        scope: Scope,
+        default_queues: DefaultQueues,
+        sizing: Sizing,
+        fleet: Fleet,
+    ) -> None:
+        self._fleet = fleet
+        self._sizing = sizing
+        self._client, self._caches, self._jobs = client, caches, jobs
+        self._scope, self._default_queues = scope, default_queues
+        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._operators: dict[tuple[str, Resource, str], float] = {}
+
+    async def judge(self, request: Request) -> Verdict:
+        kind = self._kinds.get((request.kind.group, request.kind.kind))
+        meta, obj = _read(request, request.object)
+        old_meta, old_obj = (None, {}) if request.creating else _read(request, request.old_object)
+        if kind is None:
+            newly_queued = names.QUEUE in meta.labels and not (old_meta and names.QUEUE in old_meta.labels)
+            lacking = f"kuota does not queue {request.kind.kind} objects, so this one would run outside quota"
+            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] * newly_queued)
+        gated_by_parent = kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations
+        moved = old_meta and old_meta.controller != meta.controller
+        left = await self._scope.queued_ancestor(old_meta) if old_meta and moved else None
+        if left and not await self._is_operator(request, left):
+            return Verdict([f"metadata.ownerReferences: only the controller of a queued {left.kind} can take from it"])
+        if parent := await self._scope.queued_ancestor(meta):
+            if (request.creating or moved) and not await self._is_operator(request, parent):
+                return Verdict(
+                    [f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"]
+                )
+            edited = old_meta and not kind.gates_pods and obj["spec"] != old_obj["spec"]
+            if edited and not await self._is_operator(request, parent):
+                return Verdict([f"spec: this runs on the quota of a {parent.kind}, so edit that instead"])
+            if not gated_by_parent:
+                return Verdict()
+        if request.creating:
+            await self._add_default_labels(kind, meta, obj)
+        elif old_meta and await self._slips_past_default_queue(kind, old_meta, meta):
+            return Verdict([f"metadata.labels[{names.QUEUE}]: cannot be removed where there is a default LocalQueue"])
+        if not kind.resource.built_in:
+            respell_fractions(obj["spec"])
+        job = await self._jobs.wrap(kind, meta, obj)
+        old = await self._jobs.wrap(kind, old_meta, old_obj) if old_meta else None
+        verdict = self._judge_edit(job, old) if old else await self._judge_new(job)
+        if job.companions and request.dry_run:  # The operator would refuse a job that names what does not exist.
+            return verdict
+        if not verdict.problems:
+            await self._jobs.create_companions(job)
+        verdict.patch = json_patch(_read(request, request.object)[1], obj)
+        return verdict
+
+    async def _add_default_labels(self, kind: type[Job], meta: Metadata, obj: Json) -> None:
+        defaults = await self._default_queues.labels_for(meta)
+        if defaults and self._scope.selects(kind, meta.labels | defaults) and not kind(meta, obj).exempt:
+            meta.labels |= defaults
+            reach(obj, "metadata.labels").update(defaults)
+
+    async def _slips_past_default_queue(self, kind: type[Job], old: Metadata, new: Metadata) -> bool:
+        """The default is applied only to new jobs, so one that lost its label would run outside quota."""
+        freed = names.QUEUE in old.labels and not self._scope.selects(kind, new.labels)
+        return freed and not kind.labelled_only and await self._default_queues.exists(new.namespace)
+
+    async def _judge_new(self, job: Job) -> Verdict:
+        if not self._selected(job):
+            return Verdict()
+        job.hold()
+        verdict = Verdict()
+        verdict.problems += self._problems(job, verdict.warnings)
+        queue = job.meta.labels.get(names.QUEUE, "")
+        namespace = job.meta.namespace
+        if queue and not (verdict.problems or await self._catch_up_on(namespace, queue)):
+            verdict.warnings.append(f"LocalQueue {queue} does not exist in this namespace; the job will wait for it")
+        path = job.managed_by_path
+        if (
+            path
+            and dig(job.obj, path, job.local_manager) == job.local_manager
+            and self._fleet.queue_check(namespace, queue)
+        ):
+            put(job.obj, path, MULTIKUEUE_CONTROLLER)
+        return verdict
+
+    async def _catch_up_on(self, namespace: str, name: str) -> bool:
+        """Whether a LocalQueue exists. One that is applied together with its job may not be cached yet."""
+        caches = self._caches
+        local = caches.local_queues.get(namespace, name) or await caches.local_queues.fetch(namespace, name)
+        if local and (behind := local.spec.cluster_queue):
+            queue = caches.cluster_queues.get("", behind) or await caches.cluster_queues.fetch("", behind)
+            for rule in queue.spec.checks if queue else ():
+                if names.is_subdomain(rule.name) and not caches.checks.get("", rule.name):
+                    await caches.checks.fetch("", rule.name)
+        return local is not None
+
+    def _judge_edit(self, job: Job, old: Job) -> Verdict:
+        verdict = Verdict()
+        was_queued, queued = self._selected(old), self._selected(job)
+        if not (was_queued or queued):
+            return verdict
+        workload = self._caches.workloads.get(old.meta.namespace, old.meta.tag(names.POD_GROUP) or old.workload_name)
+        runs = old.running or bool(workload and workload.reservation and workload.status.cluster_name)
+        if old.dispatched and job.managed_by_path:  # A manifest that is applied again does not have it.
+            put(job.obj, job.managed_by_path, MULTIKUEUE_CONTROLLER)
+        for key in (names.QUEUE, names.MAX_EXEC_TIME, names.PREBUILT_WORKLOAD, names.CLUSTER_NAMES):
+            changed = job.meta.tag(key) != old.meta.tag(key) or job.meta.labels.get(key) != old.meta.labels.get(key)
+            if changed and runs and not old.progress().outcome:
+                verdict.problems.append(f"{key}: cannot be changed while the job runs")
+        if job.gates_pods or (queued and not old.progress().outcome):
+            as_written = json.encode(job.obj)
+            job.guard(old)
+            if not was_queued:
+                job.hold()
+            elif json.encode(job.obj) != as_written and not job.gates_pods:
+                verdict.warnings.append(_KEPT)
+            if old.running and not job.gates_pods and _resized(job, old):
+                job.stop()  # In this very write, so that no pod starts uncharged.
+                verdict.warnings.append("The job's size has changed, so it is stopped and queued again")
+        if queued:
+            known = set(self._problems(old, [])) if was_queued else set()
+            verdict.problems += [problem for problem in self._problems(job, verdict.warnings) if problem not in known]
+        return verdict
+
+    def _problems(self, job: Job, warnings: list[str]) -> list[str]:
+        problems, meta = list(job_problems(job)), job.meta
+        try:
+            problems += pod_set_problems(pod_sets := job.pod_sets())
+            # A job that has been resized no longer shows the request that its annotations refer to.
+            waiting = not job.running and resizing.RESIZED not in meta.annotations
+            if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations) and waiting and not problems:
+                queue = meta.labels.get(names.QUEUE, "")
+                warnings += self._sizing.review(meta.namespace, queue, meta.annotations, pod_sets, job.leeway())
+        except UnqueueableError as error:
+            warnings.append(f"{error}; the job will wait")
+        except InvalidError as error:
+            problems.append(str(error))
+        return problems
+
+    def _selected(self, job: Job) -> bool:
+        return self._scope.selects(type(job), job.meta.labels) and not job.exempt
+
+    async def _is_operator(self, request: Request, parent: Resource) -> bool:
+        """A child is not charged, so claiming a parent takes a right that tenants lack: to write its status."""
+        key, now = (request.user_info.get("username", ""), parent, request.namespace), time.monotonic()
+        if self._operators.get(key, 0) > now:
+            return True
+        for verb in ("update", "patch"):
+            right = {"namespace": request.namespace, "group": parent.group, "resource": parent.plural}
+            right |= {"subresource": "status", "verb": verb}
+            if await access.allowed(self._client, request.user_info, resourceAttributes=right):
+                self._operators = {k: until for k, until in self._operators.items() if until > now}
+                self._operators[key] = now + _TRUST_SECONDS
+                return True
+        return False
+
+
+async def judge_running_pod(request: Request) -> Verdict:
+    """A pod that runs on quota may not grow, nor hide from the check that its job's pods are gone."""
+    if request.sub_resource != "resize":
+        return Verdict([f"metadata.labels[{names.POD_OF}]: only kuota can change this"])
+    old, new = (pod_requests(json.decode(raw, type=PodTemplate).spec) for raw in (request.old_object, request.object))
+    grown = [name for name, amount in new.items() if amount > old.get(name, 0)]
+    return Verdict([f"spec.containers: {name} cannot grow past what the Pod was admitted with" for name in grown])
+
+
+def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:
+    obj = json.decode(raw)
+    for part in ("spec", "status"):
+        obj[part] = obj.get(part) or {}
+    meta = convert(obj["metadata"], Metadata)
+    meta.namespace = request.namespace
+    return meta, obj
+
+
+def _resized(job: Job, old: Job) -> bool:
+    try:
+        return not same_sizes(job.pod_sets(), old.pod_sets())
+    except UnqueueableError:
+        return False

@@ -1,0 +1,40 @@
+"""Refuses flavors, queues, cohorts and checks that could not work."""
+
+from contextlib import suppress
+
+from msgspec import Raw, ValidationError, convert, json
+
+from kuota.api import names, validation
+from kuota.api.conversion import to_stored
+from kuota.api.crds import KINDS
+from kuota.api.meta import Object
+from kuota.api.queues import LocalQueue
+from kuota.controller.queues.default_queues import DefaultQueues
+from kuota.controller.serving.webhooks.review import Request, Verdict
+
+
+class QueueHook:
+    def __init__(self, default_queues: DefaultQueues) -> None:
+        self._default_queues = default_queues
+
+    async def judge(self, request: Request) -> Verdict:
+        model = KINDS[request.kind.kind].model
+        obj, old = _read(request.object, model), None
+        with suppress(ValidationError):  # An object that was stored unreadable can be put right.
+            old = None if request.creating else _read(request.old_object, model)
+        problems = [
+            *validation.object_problems(obj, old),
+            *validation.old_version_problems(json.decode(request.object)),
+        ]
+        if (
+            model is LocalQueue
+            and obj.metadata.name == names.DEFAULT
+            and request.creating
+            and not (problems or request.dry_run)
+        ):
+            await self._default_queues.expect(request.namespace)
+        return Verdict(problems)
+
+
+def _read(raw: Raw, model: type[Object]) -> Object:
+    return convert(to_stored(json.decode(raw)), model)

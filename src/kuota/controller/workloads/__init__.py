@@ -1,0 +1,1 @@
+"""A Workload's life: its reservation, admission, eviction and return to the queue."""

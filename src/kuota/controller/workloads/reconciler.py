@@ -1,0 +1,201 @@
+"""Writes the scheduler's decisions, and whatever else falls due, to each Workload."""
+
+import time
+
+from kuota.api import names, resizing
+from kuota.api.config import Configuration
+from kuota.api.documents import Json
+from kuota.api.meta import Object
+from kuota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
+from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, Workload
+from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.cluster.caches import Caches
+from kuota.controller.cluster.job_store import JobStore
+from kuota.controller.workloads.lifecycle import Situation, advance
+from kuota.controller.workloads.status import DEACTIVATED, Draft
+from kuota.jobs.templates import same_sizes
+from kuota.kube.client import ApiError, Client
+from kuota.kube.workqueue import Lane, WorkQueue
+from kuota.scheduling.model.decisions import Decision, Wait
+
+# A wait that is over this soon is not worth a write.
+_PATIENCE = 0.25
+_RETRY_REFUSED = 10.0
+
+
+class WorkloadReconciler:
+    def __init__(
+        self,
+        client: Client,
+        config: Configuration,
+        caches: Caches,
+        jobs: JobStore,
+        ledger: Ledger,
+        work: WorkQueue,
+    ) -> None:
+        self._client, self._config, self._caches = client, config, caches
+        self._jobs, self._ledger, self._work = jobs, ledger, work
+        self._workloads = caches.workloads
+        self._repriced: dict[str, int] = {}  # new priorities from an edited class, by key
+
+    async def start(self) -> None:
+        self._ledger.on_decision = self._on_decision
+        self._caches.cluster_queues.listeners.append(self._on_queue)
+        self._caches.local_queues.listeners.append(self._on_queue)
+        self._caches.workload_priorities.listeners.append(self._on_priority_class)
+        await self._workloads.subscribe_in_slices(self._on_workload, order=lambda workload: not workload.reservation)
+
+    async def reconcile(self, key: str) -> float | None:
+        workload = await self._workloads.current(key)
+        if workload is None:
+            self._repriced.pop(key, None)
+            return None
+        now = time.time()
+        if await self._edit_object(workload):
+            return None
+        if (expiry := self._expiry(workload)) is not None and expiry <= now:
+            await self._expire(workload)
+            return None
+        due = None if workload.finished else await self._advance(Draft(workload, now))
+        due = min(filter(None, (due, expiry)), default=None)
+        return due and due - time.time()
+
+    async def _edit_object(self, workload: Workload) -> bool:
+        meta = workload.metadata
+        if names.IN_USE in meta.finalizers and (workload.finished or meta.deletion_timestamp):  # Kueue left it.
+            await self._workloads.patch(
+                meta, {"metadata": {"finalizers": [f for f in meta.finalizers if f != names.IN_USE]}}
+            )
+        elif workload.spec.active and workload.status.true(DEACTIVATION_TARGET):
+            await self._workloads.patch(meta, {"spec": {"active": False}})
+        elif meta.key in self._repriced:
+            await self._workloads.patch(meta, {"spec": {"priority": self._repriced[meta.key]}})
+            del self._repriced[meta.key]
+        elif not (workload.status.admission or workload.finished) and (patch := self._size_patch(workload)):
+            await self._workloads.patch(meta, patch)
+        else:
+            return False
+        self._work.add(self.reconcile, meta.key, Lane.QUOTA)
+        return True
+
+    def _size_patch(self, workload: Workload) -> Json:
+        """Before its quota is reserved, a Workload gets the shape that was chosen. Otherwise it shows its request."""
+        admit = self._ledger.admissions.get(workload.metadata.uid)
+        resized = resizing.REQUESTED in workload.metadata.annotations
+        if not (resized or (admit and resizing.LEEWAY in workload.metadata.annotations)):
+            return {}
+        requested = resizing.requested_pod_sets(workload)
+        wanted = (admit and self._ledger.infos.pod_sets_for(workload, admit)) or requested
+        record = None if same_sizes(wanted, requested) else resizing.record_request(requested)
+        if resized == bool(record) and same_sizes(wanted, workload.spec.pod_sets):
+            return {}
+        return {"metadata": {"annotations": {resizing.REQUESTED: record}}, "spec": {"podSets": wanted}}
+
+    async def _advance(self, draft: Draft) -> float | None:
+        workload, ledger = draft.workload, self._ledger
+        meta = workload.metadata
+        situation = self._situation(workload)
+        due = None
+        if not meta.owner_references and names.JOB_UID in meta.labels and self._jobs.job_of(workload) is None:
+            draft.finish("OwnerNotFound", "Its job was deleted")
+        else:
+            due = advance(draft, situation)
+        if not meta.owner_references and draft.status.admission and draft.status.true(EVICTED):
+            draft.release()  # There are no pods to wait for.
+        if not draft.changed:
+            if situation.reason and situation.reason.code == "Inadmissible":
+                return self._try_again(workload)
+            return due
+        if situation.pods_ready and not draft.status.condition(PODS_READY) and self._jobs.job_of(workload):
+            draft.report_readiness(False)
+        first_attempt = situation.admit is not None and meta.uid not in ledger.attempted
+        if situation.admit:
+            ledger.attempted.add(meta.uid)
+        try:
+            await self._workloads.replace_status(meta, draft.status)
+        except ApiError as error:
+            if first_attempt and (error.refused or error.status == 409):
+                ledger.attempted.discard(meta.uid)
+            if error.refused and first_attempt and self._workloads.items.get(meta.key) is workload:
+                ledger.set_aside(workload, str(error))
+            elif error.refused and situation.reason and situation.reason.code == "Inadmissible":
+                return self._try_again(workload)
+            raise
+        return due
+
+    def _try_again(self, workload: Workload) -> float | None:
+        self._work.add(self._feed, workload.metadata.key, Lane.WAITING, after=_RETRY_REFUSED)
+        return None
+
+    async def _feed(self, key: str) -> None:
+        self._ledger.feed_again(key)
+
+    def _situation(self, workload: Workload) -> Situation:
+        ledger, uid = self._ledger, workload.metadata.uid
+        admit, admission = ledger.admissions.get(uid), workload.status.admission
+        local = self._caches.local_queues.get(workload.metadata.namespace, workload.spec.queue_name)
+        name = (
+            admission.cluster_queue
+            if admission
+            else admit.assignment.queue
+            if admit
+            else local and local.spec.cluster_queue
+        )
+        queue = self._caches.cluster_queues.get("", name or "")
+        entry = ledger.scheduler.entries.get(uid)
+        return Situation(
+            admit,
+            ledger.evictions.get(uid),
+            ledger.scheduler.reason(uid),
+            entry.info.shapes.listed[0] if entry else (),
+            queue.spec.checks if queue else [],
+            {type(obj).__name__: obj.spec.stop_policy for obj in (local, queue) if obj},
+            self._config.wait_for_pods_ready,
+        )
+
+    def _expiry(self, workload: Workload) -> float | None:
+        retention = self._config.object_retention_policies.workloads
+        if finished := workload.status.true(FINISHED):
+            return None if retention.after_finished is None else finished.since + retention.after_finished
+        eviction, keep = workload.status.true(EVICTED), retention.after_deactivated_by_kueue
+        ours = eviction and eviction.reason.startswith(f"{DEACTIVATED}DueTo") and not workload.spec.active
+        return eviction.since + keep if eviction and ours and keep is not None and not workload.reservation else None
+
+    async def _expire(self, workload: Workload) -> None:
+        """A deactivated job goes too, or it would get a new Workload and run again."""
+        meta = workload.metadata
+        if workload.finished or not meta.owner_references:
+            await self._workloads.delete(meta)
+        elif job := self._jobs.job_of(workload):
+            for owner in meta.owner_references:
+                await self._client.delete(job.kind.resource, meta.namespace, owner.name, owner.uid)
+            if not meta.controller:  # A group's pods keep their finalizers for as long as it exists.
+                await self._workloads.delete(meta)
+
+    def _on_decision(self, decision: Decision) -> None:
+        self._enqueue(decision.info.name, urgent=not isinstance(decision, Wait))
+
+    def _on_workload(self, _: Workload | None, workload: Workload | None) -> None:
+        if workload:
+            self._enqueue(workload.metadata.key, urgent=workload.reservation is not None)
+
+    def _enqueue(self, key: str, urgent: bool) -> None:
+        if urgent:
+            self._work.add(self.reconcile, key, Lane.QUOTA)
+        else:
+            self._work.add(self.reconcile, key, Lane.WAITING, after=_PATIENCE)
+
+    def _on_queue(self, old: Object | None, new: ClusterQueue | LocalQueue | None) -> None:
+        if old and new and old.metadata.generation != new.metadata.generation:
+            cache = self._ledger.scheduler.cache
+            queue = cache.queue(new.metadata.name) if isinstance(new, ClusterQueue) else cache.local(new.metadata.key)
+            for entry in queue.reserved:
+                self._enqueue(entry.info.name, urgent=True)
+
+    def _on_priority_class(self, old: WorkloadPriorityClass | None, new: WorkloadPriorityClass | None) -> None:
+        if old and new and old.value != new.value:
+            for key, workload in self._workloads.items.items():
+                ref = workload.spec.priority_class_ref
+                if ref and ref.of_workloads and ref.name == new.metadata.name and not workload.finished:
+                    self._repriced[key] = new.value
+                    self._work.add(self.reconcile, key, Lane.INTAKE)

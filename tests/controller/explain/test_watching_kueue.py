@@ -1,0 +1,34 @@
+"""The read-only mode, on a cluster that a real Kueue runs."""
+
+import json
+
+from tests.builders import job, kueue
+from tests.controller.explain.test_watching import running
+from tests.harness import Cluster, Space, eventually
+from tests.hosting import hosting, on_loopback
+from tests.install import test_migration
+from tests.install.test_migration import SLOW, HostedKueue, install_kueue
+
+pytestmark = test_migration.pytestmark
+
+
+def test_status_and_explain_and_its_advice_holds_under_kueue():
+    with Cluster(kuota=False) as cluster, hosting(theirs := HostedKueue(cluster)):
+        install_kueue(cluster, theirs, on_loopback(integrations={"frameworks": ["batch/job"]}))
+        eventually(lambda: cluster.create(kueue("ResourceFlavor", "probe")), seconds=SLOW)
+        space = Space(cluster.furnish(), "team")
+        space.queue(4)
+        space.create(job("first", gpus=2))
+        eventually(space.running, {"first"}, SLOW)
+        space.create(job("big", pods=4, gpus=1))
+        eventually(lambda: space.state("big")[0], "False", SLOW)
+
+        answer = json.loads(cluster.kuota("explain", "job/big", "-n", "team", "-o", "json"))
+        assert "held by job/first (2)" in answer["details"][0] and answer["advice"][0]["pods"] == 2
+        assert "read-only" in answer["note"] and "default Configuration" not in answer["note"]
+        assert "Admitted" in cluster.kuota("explain", "job/first", "-n", "team")
+        with running(cluster, "status", "--watch") as lines:
+            assert any("2/4" in line for line in lines)
+            space.create(job("advised", pods=2, gpus=1))
+            assert any("4/4" in line for line in lines)
+        eventually(space.running, {"first", "advised"})
