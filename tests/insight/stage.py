@@ -1,4 +1,4 @@
-"""The real ledger and Insight, fed from manifests instead of a cluster."""
+"""The real sync and Explainer, fed from manifests instead of a cluster."""
 
 import asyncio
 import time
@@ -7,15 +7,15 @@ from msgspec import json
 
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
-from kuota.controller.admission.scheduler_sync import Ledger
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
-from kuota.controller.explain.explainer import Insight
+from kuota.controller.explain.explainer import Explainer
 from kuota.controller.resizing.sizing import Sizing
-from kuota.controller.workloads.status import Draft
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.registry import frameworks_of
 from kuota.scheduling.model.decisions import Admit, Preempt
 from tests.builders import kueue, workload
@@ -29,12 +29,12 @@ class Stage:
         self._config, self._loop = configuration(**settings), asyncio.new_event_loop()
         frameworks, self.caches = frameworks_of(self._config), Caches(None)
         jobs = JobStore(None, self._config, frameworks, Discovery(None, None))
-        self.ledger = Ledger(
-            self._config, self.caches, jobs, Sizing(self.caches), Fleet(None, self._config, self.caches, [])
+        self.sync = SchedulerSync(
+            self._config, self.caches, jobs, Sizing(self.caches), WorkerClusters(None, self._config, self.caches, [])
         )
         scope = Scope(None, self._config, frameworks, self.caches, jobs)
-        self.insight = Insight(self._config, frameworks, self.caches, jobs, scope, self.ledger, patience=None)
-        self._loop.run_until_complete(self.ledger.load())
+        self.insight = Explainer(self._config, frameworks, self.caches, jobs, scope, self.sync, patience=None)
+        self._loop.run_until_complete(self.sync.load())
         self._version = 0
         self.slow = False  # whether victims never stop
         self.apply(kueue("ResourceFlavor", "plain"))
@@ -83,7 +83,7 @@ class Stage:
         return self._loop.run_until_complete(self.insight.overview(namespace, search, limit))
 
     def _settle(self):
-        scheduler = self.ledger.scheduler
+        scheduler = self.sync.scheduler
         while scheduler.has_work(time.time()):
             for decision in scheduler.step(time.time()):
                 if isinstance(decision, Admit | Preempt):
@@ -91,13 +91,13 @@ class Stage:
 
     def _record(self, decision):
         old = self.caches.workloads.items[decision.info.name]
-        draft = Draft(old, time.time())
+        update = StatusUpdate(old, time.time())
         if isinstance(decision, Admit):
-            draft.reserve(decision.assignment)
-            draft.admit_if_checked()
+            update.reserve(decision.assignment)
+            update.admit_if_checked()
         else:
-            draft.evict("Preempted", "Preempted for another")
+            update.evict("Preempted", "Preempted for another")
             if not self.slow:
-                draft.release()
-        self.caches.workloads.items[old.metadata.key] = new = Workload(old.metadata, old.spec, draft.status)
-        self.ledger.feed(new)
+                update.release()
+        self.caches.workloads.items[old.metadata.key] = new = Workload(old.metadata, old.spec, update.status)
+        self.sync.feed(new)

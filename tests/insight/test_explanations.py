@@ -87,7 +87,7 @@ def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
 
 def test_a_spent_budget_says_when_it_starts_again():
     stage = Stage(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
-    cache, until = stage.ledger.scheduler.cache, int(time.time()) + 86_400
+    cache, until = stage.sync.scheduler.cache, int(time.time()) + 86_400
     cache.close(cache.queues["a"], until)
     stage.submit("a", "it", gpus=1)
     assert "ClusterQueue a has spent its budget" in stage.story("a", "it")
@@ -196,13 +196,13 @@ def test_other_ways_to_wait(queue, options, expected):
 def test_an_admission_that_the_api_server_refused():
     stage = Stage(cluster_queue("a", 1))
     stage.submit("a", "it", gpus=2)
-    stage.ledger.set_aside(stage.caches.workloads.get("a", "it"), "a policy says no")
+    stage.sync.set_aside(stage.caches.workloads.get("a", "it"), "a policy says no")
     assert "Its admission could not be written: a policy says no" in stage.story("a", "it")
 
 
 def test_a_sizer_that_has_not_answered(monkeypatch):
     stage = Stage(cluster_queue("a", 4))
-    monkeypatch.setattr(stage.ledger.infos.sizing, "offers", lambda _: None)
+    monkeypatch.setattr(stage.sync.infos.sizing, "offers", lambda _: None)
     stage.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
     assert "Its sizer is working out its shapes" in stage.story("a", "it")
 
@@ -231,7 +231,7 @@ def test_before_submission():
     assert parse_time(waits.start.time) == pytest.approx(time.time() + 3600, abs=30)
     assert "It has no label kueue.x-k8s.io/queue-name" in stage.preview("a", job("x", None, gpus=1)).details[0]
     assert stage.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
-    assert stage.runs("a", "runs") and len(stage.ledger.scheduler.entries) == 1
+    assert stage.runs("a", "runs") and len(stage.sync.scheduler.entries) == 1
 
 
 JUNK = st.sampled_from([None, [], {}, "x", -1, 1.5, True, [1], [{}], {"a": None}])

@@ -55,9 +55,9 @@ DEFINITIONS = (
         (_column("Value", ".value", "integer"),),
     ),
     Definition(resources.ADMISSION_CHECKS, checks.AdmissionCheck, ["ac"]),
-    Definition(resources.FLEETS, multicluster.MultiKueueConfig, ["mkconf"]),
+    Definition(resources.MULTIKUEUE_CONFIGS, multicluster.MultiKueueConfig, ["mkconf"]),
     Definition(
-        resources.WORKERS,
+        resources.MULTIKUEUE_CLUSTERS,
         multicluster.MultiKueueCluster,
         ["mkc"],
         (_column("Connected", ".status.conditions[?(@.type=='Active')].status"), _AGE),

@@ -49,7 +49,7 @@ class MultiKueueCluster(Object):
     status: WorkerStatus = field(default_factory=WorkerStatus)
 
 
-class FleetSpec(Model):
+class MultiKueueConfigSpec(Model):
     """The workers."""
 
     clusters: Annotated[list[str], Meta(min_length=1, max_length=MAX_CLUSTERS)]
@@ -61,7 +61,7 @@ class FleetSpec(Model):
 class MultiKueueConfig(Object, kw_only=True):
     """The settings of an AdmissionCheck that sends jobs to worker clusters."""
 
-    spec: FleetSpec
+    spec: MultiKueueConfigSpec
 
 
 def pinned_clusters(annotations: Mapping[str, str]) -> list[str] | None:

@@ -51,7 +51,7 @@ def object_problems(obj: Object, old: Object | None = None) -> Problems:
             if isinstance(old, AdmissionCheck) and old.spec.controller_name != obj.spec.controller_name:
                 yield "spec.controllerName: cannot be changed; make a new AdmissionCheck"
         case MultiKueueConfig():
-            yield from fleet_problems(obj)
+            yield from multikueue_config_problems(obj)
         case MultiKueueCluster():
             yield from worker_problems(obj)
         case Workload():
@@ -111,10 +111,10 @@ def cohort_problems(cohort: Cohort) -> Problems:
     yield from _weight_problems(cohort.spec.fair_sharing)
 
 
-def fleet_problems(fleet: MultiKueueConfig) -> Problems:
-    for name in _repeated(fleet.spec.clusters):
+def multikueue_config_problems(config: MultiKueueConfig) -> Problems:
+    for name in _repeated(config.spec.clusters):
         yield f"spec.clusters: {name} is listed twice"
-    if fleet.spec.quota_management == "Automated":
+    if config.spec.quota_management == "Automated":
         yield unsupported("spec.quotaManagement", "automated quota management")
 
 

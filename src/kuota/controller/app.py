@@ -12,11 +12,11 @@ from aiohttp import web
 from kuota.api.config import Configuration, split_address
 from kuota.api.errors import KuotaError
 from kuota.api.resources import CRDS, WORKLOADS
-from kuota.controller.admission.scheduler_sync import Ledger
-from kuota.controller.admission.unadmitted_jobs import Strays
-from kuota.controller.budgets.billing import Accounts
+from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.admission.unadmitted_jobs import UnadmittedJobs
+from kuota.controller.budgets.billing import Billing
 from kuota.controller.checks.multicluster.dispatcher import Dispatcher
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.checks.provisioning.reconciler import Provisioning
 from kuota.controller.cluster.cache_sync import catch_up
 from kuota.controller.cluster.caches import Caches
@@ -24,7 +24,7 @@ from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.events import Events
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
-from kuota.controller.explain.explainer import Insight
+from kuota.controller.explain.explainer import Explainer
 from kuota.controller.explain.routes import insight_routes
 from kuota.controller.jobs.reconciler import JobReconciler
 from kuota.controller.queues.default_queues import DefaultQueues
@@ -95,11 +95,11 @@ class _Controller:
         self._sizing = Sizing(caches)
         self._private_runtimes = PrivateRuntimes(client, self._discovery, jobs)
         self._provisioning = Provisioning(client, config, caches, self._discovery)
-        self._fleet = Fleet(
+        self._clusters = WorkerClusters(
             client, config, caches, [k.resource for k in frameworks.enabled if k.managed_by_path or k is Pod]
         )
-        self._ledger = Ledger(config, caches, jobs, self._sizing, self._fleet)
-        self._metrics = Metrics(config, caches, jobs, self._ledger)
+        self._sync = SchedulerSync(config, caches, jobs, self._sizing, self._clusters)
+        self._metrics = Metrics(config, caches, jobs, self._sync)
         self._default_queues = DefaultQueues(client, config, caches)
         self._tls = Tls(client, config)
         self._health = Health()
@@ -150,7 +150,7 @@ class _Controller:
             self._scope,
             self._default_queues,
             self._sizing,
-            self._fleet,
+            self._clusters,
         )
         routes = [
             web.post(hooks.CONVERT_PATH, convert),
@@ -183,10 +183,10 @@ class _Controller:
 
     def _routes(self) -> list[Route]:
         """What the aggregated API serves."""
-        insight = Insight(self._config, self._frameworks, self._caches, self._jobs, self._scope, self._ledger)
+        insight = Explainer(self._config, self._frameworks, self._caches, self._jobs, self._scope, self._sync)
         return [
             *insight_routes(insight),
-            *Visibility(self._caches, self._ledger.scheduler).routes(),
+            *Visibility(self._caches, self._sync.scheduler).routes(),
         ]
 
     def _keep(self, election: Election) -> None:
@@ -223,38 +223,38 @@ class _Controller:
             raise KuotaError(f"could not list {kinds} objects within controller.cacheSyncTimeout") from None
 
     async def _lead(self) -> None:
-        client, config, caches, jobs, ledger = (
+        client, config, caches, jobs, sync = (
             self._client,
             self._config,
             self._caches,
             self._jobs,
-            self._ledger,
+            self._sync,
         )
         work = self._work
         self._stack.push_async_callback(work.close)
         events = Events(client, work)
         self._sizing.on_note = events.on_owners
         self._stack.push_async_callback(self._sizing.close)
-        self._fleet.start(work)
-        self._stack.push_async_callback(self._fleet.close)
-        await ledger.load()
-        await Accounts(client, config, caches, ledger, work).start()
-        strays = Strays(client, caches, jobs, self._scope, ledger, work)
+        self._clusters.start(work)
+        self._stack.push_async_callback(self._clusters.close)
+        await sync.load()
+        await Billing(client, config, caches, sync, work).start()
+        strays = UnadmittedJobs(client, caches, jobs, self._scope, sync, work)
         await strays.charge_all()
-        await JobReconciler(config, caches, jobs, self._scope, ledger, strays, events, work).start()
-        await WorkloadReconciler(client, config, caches, jobs, ledger, work).start()
+        await JobReconciler(config, caches, jobs, self._scope, sync, strays, events, work).start()
+        await WorkloadReconciler(client, config, caches, jobs, sync, work).start()
         caches.workloads.listeners.append(events.announce)
         self._metrics.start()
-        ledger.on_cycle = self._on_cycle
+        sync.on_cycle = self._on_cycle
         self._default_queues.start(work)
         self._private_runtimes.start(work)
         self._provisioning.start(work)
-        Dispatcher(config, caches, jobs, ledger, self._fleet, work).start()
-        queues = QueueReconciler(config, caches, ledger, work)
-        for loop in (queues.run(), queues.sample_usage(), ledger.run()):
+        Dispatcher(config, caches, jobs, sync, self._clusters, work).start()
+        queues = QueueReconciler(config, caches, sync, work)
+        for loop in (queues.run(), queues.sample_usage(), sync.run()):
             self._spawn(loop)
         work.open()
-        self._health.watch(work, ledger.scheduler)
+        self._health.watch(work, sync.scheduler)
         self._api.leading = True
         self._stack.callback(setattr, self._api, "leading", False)
         gc.freeze()  # What has been loaded is long-lived, and need not be scanned again.

@@ -96,8 +96,8 @@ class Registrations:
                 resources.COHORTS,
                 resources.LOCAL_QUEUES,
                 resources.ADMISSION_CHECKS,
-                resources.FLEETS,
-                resources.WORKERS,
+                resources.MULTIKUEUE_CONFIGS,
+                resources.MULTIKUEUE_CLUSTERS,
             )
         ]
         workload_edited = _differs("spec", "status", "metadata.?labels", "metadata.?annotations")

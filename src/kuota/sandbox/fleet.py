@@ -14,11 +14,13 @@ async def connect(manager: Sandbox, namespace: str, workers: dict[str, Sandbox])
         secret = resources.SECRETS.new(name, namespace, data={"kubeconfig": worker.plane.kubeconfig().read_bytes()})
         await create(resources.SECRETS, namespace, secret)
         await create(
-            resources.WORKERS,
+            resources.MULTIKUEUE_CLUSTERS,
             "",
-            resources.WORKERS.new(name, spec={"clusterSource": {"kubeConfig": {"location": name}}}),
+            resources.MULTIKUEUE_CLUSTERS.new(name, spec={"clusterSource": {"kubeConfig": {"location": name}}}),
         )
-    await create(resources.FLEETS, "", resources.FLEETS.new(CHECK, spec={"clusters": list(workers)}))
-    parameters = {"apiGroup": names.GROUP, "kind": resources.FLEETS.kind, "name": CHECK}
+    await create(
+        resources.MULTIKUEUE_CONFIGS, "", resources.MULTIKUEUE_CONFIGS.new(CHECK, spec={"clusters": list(workers)})
+    )
+    parameters = {"apiGroup": names.GROUP, "kind": resources.MULTIKUEUE_CONFIGS.kind, "name": CHECK}
     spec = {"controllerName": MULTIKUEUE_CONTROLLER, "parameters": parameters}
     await create(resources.ADMISSION_CHECKS, "", resources.ADMISSION_CHECKS.new(CHECK, spec=spec))

@@ -39,8 +39,8 @@ def references(inventory: Inventory) -> Iterator[Reference]:
     for item, check in inventory.all(AdmissionCheck):
         if check.spec.controller_name in (MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER) and check.spec.parameters:
             yield Reference(item, "spec.parameters.name", check.spec.parameters.kind, check.spec.parameters.name)
-    for item, fleet in inventory.all(MultiKueueConfig):
-        for index, name in enumerate(fleet.spec.clusters):
+    for item, config in inventory.all(MultiKueueConfig):
+        for index, name in enumerate(config.spec.clusters):
             yield Reference(item, f"spec.clusters[{index}]", "MultiKueueCluster", name)
 
 

@@ -10,7 +10,7 @@ from kuota.controller.cluster.job_store import JobRef
 _PATIENCE_SECONDS = 1  # the longest that one slow job holds up those behind it
 
 
-class Arrivals:
+class CreationOrder:
     def __init__(self, let_in: Callable[[JobRef], None]) -> None:
         self._let_in = let_in
         self._line: OrderedDict[JobRef, bool] = OrderedDict()  # whether each is ready

@@ -20,9 +20,9 @@ from kuota.api.meta import Object
 from kuota.api.pods import LimitRange
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue
 from kuota.api.workload import ADMITTED, PODS_READY, QUOTA_RESERVED, Workload
-from kuota.controller.admission.creation_order import Arrivals
+from kuota.controller.admission.creation_order import CreationOrder
 from kuota.controller.admission.workload_info import WorkloadInfoBuilder
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.resizing.sizing import Sizing
@@ -33,12 +33,14 @@ from kuota.scheduling.reasons import Inadmissible
 from kuota.scheduling.scheduler import Scheduler
 
 
-class Ledger:
-    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing, fleet: Fleet) -> None:
+class SchedulerSync:
+    def __init__(
+        self, config: Configuration, caches: Caches, jobs: JobStore, sizing: Sizing, clusters: WorkerClusters
+    ) -> None:
         self._caches, self._jobs = caches, jobs
         self.scheduler = Scheduler(config)
-        self.infos = WorkloadInfoBuilder(config, sizing, fleet)
-        self._fleet = fleet
+        self.infos = WorkloadInfoBuilder(config, sizing, clusters)
+        self._clusters = clusters
         self._particular: set[str] = set()  # keys of those whose WorkloadInfos depend on queues, flavors or clusters
         self._outdated: set[str] = set()  # keys of those to feed again before anything more is decided
         # All by UID.
@@ -48,7 +50,7 @@ class Ledger:
         self.deleted: set[str] = set()  # Workloads that are gone while their pods may not be
         self._mismatched: dict[str, Inadmissible | None] = {}  # unlike their jobs, and why they cannot catch up
         self.strays: dict[JobRef, str] = {}  # jobs that were found running without quota
-        self.arrivals = Arrivals(self._let_in)
+        self.arrivals = CreationOrder(self._let_in)
         self.on_decision: Callable[[Decision], None] = lambda _: None
         self.on_cycle: Callable[[list[Decision], float], None] = lambda *_: None
         self.on_idle: Callable[[], None] = lambda: None
@@ -71,7 +73,7 @@ class Ledger:
             informer.subscribe(listener)  # type: ignore[arg-type]
         caches.runtime_classes.listeners.append(self._on_runtime_class)
         self.infos.sizing.on_answer = self.feed_again
-        self._fleet.listeners.append(lambda: self._feed_soon(self._particular))
+        self._clusters.listeners.append(lambda: self._feed_soon(self._particular))
         await caches.workloads.subscribe_in_slices(self._on_workload, order=lambda workload: workload.metadata.age_rank)
 
     async def run(self) -> None:

@@ -6,7 +6,7 @@ from kuota.api import names
 from kuota.api.meta import Metadata, Packed
 from kuota.api.resources import PODS
 from kuota.api.workload import PodSet, Workload, WorkloadSpec
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import UNFINISHED_PODS, JobRef, JobStore
 from kuota.controller.cluster.scope import Scope
@@ -20,17 +20,17 @@ from kuota.kube.workqueue import Lane, WorkQueue, in_slices, persist
 _POLL_SECONDS = 1
 
 
-class Strays:
+class UnadmittedJobs:
     def __init__(
-        self, client: Client, caches: Caches, jobs: JobStore, scope: Scope, ledger: Ledger, work: WorkQueue
+        self, client: Client, caches: Caches, jobs: JobStore, scope: Scope, sync: SchedulerSync, work: WorkQueue
     ) -> None:
         self._client, self._workloads, self._jobs = client, caches.workloads, jobs
-        self._scope, self._ledger, self._work = scope, ledger, work
+        self._scope, self._sync, self._work = scope, sync, work
 
     async def charge_all(self) -> None:
         """Nothing may be scheduled before this returns."""
         async for ref in in_slices(self._jobs.refs()):
-            if not any(workload.reservation for workload in self._ledger.workloads_of(ref)):
+            if not any(workload.reservation for workload in self._sync.workloads_of(ref)):
                 await persist(self._charge_if_running, ref)
         await persist(self._charge_leftovers, names.POD_OF)
 
@@ -43,7 +43,7 @@ class Strays:
 
     def _charge(self, ref: JobRef, job_uid: str, queue: str, pod_sets: list[PodSet]) -> None:
         meta = Metadata(ref.name, ref.namespace, uid=f"stray-{job_uid}-{ref}")
-        self._ledger.charge_stray(ref, Workload(meta, WorkloadSpec(pod_sets, queue)))
+        self._sync.charge_stray(ref, Workload(meta, WorkloadSpec(pod_sets, queue)))
 
     async def _charge_if_running(self, ref: JobRef) -> None:
         job = await self._jobs.load(ref, look_further=False)
@@ -70,5 +70,5 @@ class Strays:
     async def _release_when_gone(self, ref: JobRef) -> float | None:
         if await self._jobs.pods_remain(ref.namespace, ref.name.removeprefix("of/"), stopping_only=True):
             return _POLL_SECONDS
-        self._ledger.release_stray(ref)
+        self._sync.release_stray(ref)
         return None

@@ -8,7 +8,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
 from kuota.api.workload import ADMITTED, EVICTED, PodSet, Workload
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.workloads.lifecycle import queued_at
 from kuota.controller.workloads.status import TO_STEP_DOWN
@@ -24,8 +24,8 @@ _NO_SHAPES = Shapes(((),))
 
 
 class WorkloadInfoBuilder:
-    def __init__(self, config: Configuration, sizing: Sizing, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, config: Configuration, sizing: Sizing, clusters: WorkerClusters) -> None:
+        self._clusters = clusters
         self.sizing = sizing
         self.calculator = RequestCalculator(config.resources)
         self._pods_ready = config.wait_for_pods_ready
@@ -66,7 +66,7 @@ class WorkloadInfoBuilder:
             return info._replace(inadmissible=Inadmissible("Misconfigured", str(error)))
         if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
             return info._replace(inadmissible=Inadmissible("AdmissionGated", f"Admission is gated by {gates}"))
-        return info._replace(inadmissible=self._fleet.why_inadmissible(workload) or info.inadmissible)
+        return info._replace(inadmissible=self._clusters.why_inadmissible(workload) or info.inadmissible)
 
     def running(self, workload: Workload) -> tuple[WorkloadInfo, Assignment]:
         """A Workload that holds quota. Its shapes matter only if it may grow."""

@@ -15,7 +15,7 @@ from kuota.api.meta import Object
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.usage import EPOCH, UsageRecord
 from kuota.api.workload import ADMITTED, FINISHED, Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.admission.workload_info import assignment_of
 from kuota.controller.budgets.usage_records import stored_records
 from kuota.controller.cluster.caches import Caches
@@ -32,10 +32,12 @@ _SAVES_A_SECOND = 10  # over all queues, which stretches the first two
 log = logging.getLogger(__name__)
 
 
-class Accounts:
-    def __init__(self, client: Client, config: Configuration, caches: Caches, ledger: Ledger, work: WorkQueue) -> None:
+class Billing:
+    def __init__(
+        self, client: Client, config: Configuration, caches: Caches, sync: SchedulerSync, work: WorkQueue
+    ) -> None:
         self._client, self._namespace, self._caches = client, config.namespace, caches
-        self._ledger, self._work, self._cache = ledger, work, ledger.scheduler.cache
+        self._sync, self._work, self._cache = sync, work, sync.scheduler.cache
         self._spending = Budgets(self._cache)
         self._unreadable: set[str] = set()
         self._loaded = False
@@ -82,7 +84,7 @@ class Accounts:
     def _enforce(self) -> float | None:
         """Returns the seconds until it is due again."""
         due = self._spending.enforce(now := time.time())
-        self._ledger.stir()
+        self._sync.stir()
         return max(0.05, due - now) if due < math.inf else None
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:

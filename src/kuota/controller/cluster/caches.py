@@ -23,8 +23,8 @@ class Caches:
         self.cohorts = Informer(client, resources.COHORTS, queues.Cohort)
         self.cluster_queues = Informer(client, resources.CLUSTER_QUEUES, queues.ClusterQueue)
         self.local_queues = Informer(client, resources.LOCAL_QUEUES, queues.LocalQueue)
-        self.workers = Informer(client, resources.WORKERS, multicluster.MultiKueueCluster)
-        self.fleets = Informer(client, resources.FLEETS, multicluster.MultiKueueConfig)
+        self.workers = Informer(client, resources.MULTIKUEUE_CLUSTERS, multicluster.MultiKueueCluster)
+        self.multikueue_configs = Informer(client, resources.MULTIKUEUE_CONFIGS, multicluster.MultiKueueConfig)
         self.workloads = Informer(client, resources.WORKLOADS, Workload)
 
     @property

@@ -1,4 +1,4 @@
-"""Answers questions from a ledger: the controller's own, or one that the CLI keeps of a cluster that runs Kueue."""
+"""Answers questions from a scheduler: the controller's own, or one that the CLI keeps of a cluster that runs Kueue."""
 
 import asyncio
 import time
@@ -16,12 +16,12 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.cluster.scope import Scope
-from kuota.controller.explain.start_estimates import Starts
-from kuota.controller.jobs.workload_builder import Describer
+from kuota.controller.explain.start_estimates import StartEstimates
+from kuota.controller.jobs.workload_builder import WorkloadBuilder
 from kuota.controller.queues.default_queues import default_labels
 from kuota.controller.resizing.sizing import Sizing
 from kuota.insight import record, words
@@ -54,7 +54,7 @@ _OPEN_ENDED = (
 )
 
 
-class Insight:
+class Explainer:
     def __init__(
         self,
         config: Configuration,
@@ -62,14 +62,14 @@ class Insight:
         caches: Caches,
         jobs: JobStore,
         scope: Scope,
-        ledger: Ledger,
+        sync: SchedulerSync,
         patience: float | None = 0.2,
     ) -> None:
         """`patience` is how long an answer may wait for its start estimates."""
-        self._starts = Starts(ledger.scheduler, patience)
-        self._config, self._caches, self._jobs, self._scope, self._ledger = config, caches, jobs, scope, ledger
+        self._starts = StartEstimates(sync.scheduler, patience)
+        self._config, self._caches, self._jobs, self._scope, self._sync = config, caches, jobs, scope, sync
         self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
-        self._describer = Describer(config, caches)
+        self._builder = WorkloadBuilder(config, caches)
         # Rehearsals run in a thread, one at a time, so that no number of questions holds up an admission.
         self._rehearsing = asyncio.Lock()
 
@@ -109,7 +109,7 @@ class Insight:
             name = f"{job.resource.kind.lower()}/{job.meta.name}"
             try:
                 await self._check_scope(job)
-                workload = self._describer.workload(job)
+                workload = self._builder.workload(job)
             except UnqueueableError as error:
                 verb = "is not" if job.meta.resource_version else "would not be"
                 headline, details = f"{name} {verb} queued.", [words.sentence(str(error))]
@@ -135,8 +135,8 @@ class Insight:
             return answer
 
     async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
-        self._ledger.scheduler.refresh()
-        return await self._starts.of(filter(None, map(self._ledger.scheduler.cache.queues.get, cluster_queues)))
+        self._sync.scheduler.refresh()
+        return await self._starts.of(filter(None, map(self._sync.scheduler.cache.queues.get, cluster_queues)))
 
     async def _read(self, namespace: str, manifest: Json) -> Job:
         group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
@@ -176,9 +176,9 @@ class Insight:
 
     async def _info(self, workload: Workload) -> WorkloadInfo:
         if resizing.LEEWAY not in workload.metadata.annotations:
-            return self._ledger.infos.waiting(workload)
-        infos, answered = copy(self._ledger.infos), asyncio.Event()
-        infos.sizing = sizing = Sizing(self._caches)  # The ledger's own would send Events about the job.
+            return self._sync.infos.waiting(workload)
+        infos, answered = copy(self._sync.infos), asyncio.Event()
+        infos.sizing = sizing = Sizing(self._caches)  # The controller's own would send Events about the job.
         sizing.on_answer = lambda _: answered.set()
         try:
             with suppress(TimeoutError, InvalidError):
@@ -189,7 +189,7 @@ class Insight:
             await sizing.close()
 
     def _scene(self) -> Scene:
-        caches, scheduler = self._caches, self._ledger.scheduler
+        caches, scheduler = self._caches, self._sync.scheduler
         scheduler.refresh()
         return Scene(
             self._config,

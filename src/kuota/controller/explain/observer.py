@@ -12,14 +12,14 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.workload import Workload
-from kuota.controller.admission.scheduler_sync import Ledger
-from kuota.controller.budgets.billing import Accounts
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.budgets.billing import Billing
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
-from kuota.controller.explain.explainer import Insight
+from kuota.controller.explain.explainer import Explainer
 from kuota.controller.resizing.sizing import Sizing
 from kuota.install.objects import CONFIG_MAP
 from kuota.jobs.registry import frameworks_of
@@ -32,7 +32,7 @@ _CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
 _STALE_SECONDS = 30  # Time alone changes some answers.
 
 
-class _UnseenFleet(Fleet):
+class _UnseenClusters(WorkerClusters):
     """The client has no credentials for workers, so it takes them to be reachable."""
 
     def why_inadmissible(self, workload: Workload) -> Inadmissible | None:
@@ -44,7 +44,7 @@ class Observer:
     def __init__(self, client: Client, config: Configuration | None, stack: AsyncExitStack) -> None:
         self._client, self._given, self._stack = client, config, stack
         self._caches = Caches(client)
-        self._insight: Insight | None = None
+        self._insight: Explainer | None = None
         self._built_at = 0.0
         self._building = asyncio.Lock()
         self.note = "Worked out in the client, read-only, because no kuota controller answers."
@@ -60,7 +60,7 @@ class Observer:
             if outcome and follow:
                 self._stack.callback(asyncio.create_task(informer.run()).cancel)
 
-    async def insight(self) -> Insight:
+    async def insight(self) -> Explainer:
         """Built anew after each change, since the real controller may have decided otherwise than this one did."""
         async with self._building:
             if self._insight is None or time.monotonic() > self._built_at + _STALE_SECONDS:
@@ -68,24 +68,24 @@ class Observer:
                 return await self._build()
             return self._insight
 
-    async def _build(self) -> Insight:
+    async def _build(self) -> Explainer:
         client, config, frameworks = self._client, self._config, frameworks_of(self._config)
         frozen = Caches(client)
         for copy, live in zip(frozen.informers, self._caches.informers, strict=True):
             copy.items, live.listeners = dict(live.items), [self._on_change]
         jobs = JobStore(client, config, frameworks, Discovery(client, asyncio.create_task))
         sizing = Sizing(frozen)
-        ledger = Ledger(config, frozen, jobs, sizing, _UnseenFleet(client, config, frozen, []))
-        await ledger.load()
+        sync = SchedulerSync(config, frozen, jobs, sizing, _UnseenClusters(client, config, frozen, []))
+        await sync.load()
         await sizing.close()
         never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.
         with suppress(ApiError):
-            await Accounts(client, config, frozen, ledger, never_opened).start()
+            await Billing(client, config, frozen, sync, never_opened).start()
         await never_opened.close()
-        while ledger.scheduler.has_work(now := time.time()):
-            ledger.scheduler.step(now)
-        self._insight = Insight(
-            config, frameworks, frozen, jobs, Scope(client, config, frameworks, frozen, jobs), ledger, patience=None
+        while sync.scheduler.has_work(now := time.time()):
+            sync.scheduler.step(now)
+        self._insight = Explainer(
+            config, frameworks, frozen, jobs, Scope(client, config, frameworks, frozen, jobs), sync, patience=None
         )
         return self._insight
 

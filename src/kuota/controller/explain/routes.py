@@ -6,7 +6,7 @@ from kuota.api.documents import Json, to_json
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Model
 from kuota.api.resources import WORKLOADS
-from kuota.controller.explain.explainer import Insight
+from kuota.controller.explain.explainer import Explainer
 from kuota.controller.serving.aggregated import Call, Route
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, EXPLANATIONS, MOST_ROWS, OVERVIEWS, PREVIEWS
 from kuota.kube.client import ApiError
@@ -20,7 +20,7 @@ class _Preview(Model):
     spec: _Question
 
 
-def insight_routes(insight: Insight) -> list[Route]:
+def insight_routes(insight: Explainer) -> list[Route]:
     async def explain(call: Call) -> Json:
         answer = await insight.explain(call.namespace, call.name, await call.may("list", WORKLOADS))
         if answer is None:

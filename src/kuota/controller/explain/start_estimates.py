@@ -19,7 +19,7 @@ class _Known:
     task: "asyncio.Task[None] | None" = None
 
 
-class Starts:
+class StartEstimates:
     def __init__(self, scheduler: Scheduler, patience: float | None) -> None:
         """After `patience` seconds a caller gets the older estimates, and the work goes on for the next one."""
         self._scheduler, self._patience = scheduler, patience

@@ -59,7 +59,7 @@ def _time_limit(meta: Metadata) -> int | None:
     return (int(text) or None) if text.isdecimal() and int(text) < 2**31 else None
 
 
-class Describer:
+class WorkloadBuilder:
     def __init__(self, config: Configuration, caches: Caches) -> None:
         self._caches = caches
         self._copied_labels = config.integrations.label_keys_to_copy

@@ -8,20 +8,20 @@ from kuota.api.config import Configuration
 from kuota.api.documents import to_json
 from kuota.api.workload import ReclaimablePods, Workload
 from kuota.controller.cluster.caches import Caches
-from kuota.controller.jobs.workload_builder import Describer, mismatch
-from kuota.controller.workloads.status import Draft
+from kuota.controller.jobs.workload_builder import WorkloadBuilder, mismatch
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.pod_groups import PodGroup
 from kuota.kube.client import ApiError
 
 
-class WorkloadKeeper:
+class WorkloadWriter:
     def __init__(self, config: Configuration, caches: Caches) -> None:
         self._workloads = caches.workloads
-        self._describer = Describer(config, caches)
+        self._builder = WorkloadBuilder(config, caches)
 
     async def create(self, job: Job) -> None:
-        wanted = self._describer.workload(job)
+        wanted = self._builder.workload(job)
         if wanted.metadata.key in self._workloads.items:
             raise UnqueueableError(f"The name of its Workload, {wanted.metadata.name}, is taken by another")
         body = resources.WORKLOADS.new("") | to_json(wanted)
@@ -33,7 +33,7 @@ class WorkloadKeeper:
             raise
 
     async def follow(self, job: Job, workload: Workload) -> bool:
-        if patch := self._describer.update(job, workload):
+        if patch := self._builder.update(job, workload):
             await self._workloads.patch(workload.metadata, patch)
         return bool(patch)
 
@@ -58,23 +58,23 @@ class WorkloadKeeper:
         elif owner is None or owner.uid != job.meta.uid:
             raise UnqueueableError(f"Its prebuilt Workload, {name}, belongs to another job")
         elif not workload.finished and (difference := mismatch(job, workload, Progress())):
-            await self.update(workload, lambda draft: draft.finish("OutOfSync", f"Unlike its job: {difference}"))
+            await self.update(workload, lambda update: update.finish("OutOfSync", f"Unlike its job: {difference}"))
 
     async def report_remaining(self, workload: Workload, progress: Progress, readiness: bool = False) -> bool:
-        def report(draft: Draft) -> None:
-            draft.status.reclaimable_pods = [
+        def report(update: StatusUpdate) -> None:
+            update.status.reclaimable_pods = [
                 ReclaimablePods(pods.name, pods.count - left)
                 for pods in workload.spec.pod_sets
                 if (left := progress.remaining.get(pods.name, pods.count)) < pods.count
             ]
             if readiness:
-                draft.report_readiness(progress.ready)
+                update.report_readiness(progress.ready)
 
         return await self.update(workload, report)
 
-    async def update(self, workload: Workload, change: Callable[[Draft], None]) -> bool:
-        draft = Draft(workload, time.time())
-        change(draft)
-        if draft.changed:
-            await self._workloads.replace_status(workload.metadata, draft.status)
-        return draft.changed
+    async def update(self, workload: Workload, change: Callable[[StatusUpdate], None]) -> bool:
+        update = StatusUpdate(workload, time.time())
+        change(update)
+        if update.changed:
+            await self._workloads.replace_status(workload.metadata, update.status)
+        return update.changed

@@ -19,7 +19,7 @@ from kuota.api.queues import (
     ShareStatus,
 )
 from kuota.api.workload import ADMITTED, Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.queues import queue_status as queue_report
 from kuota.kube.informer import Informer
@@ -40,9 +40,9 @@ class _Target(NamedTuple):
 
 
 class QueueReconciler:
-    def __init__(self, config: Configuration, caches: Caches, ledger: Ledger, work: WorkQueue) -> None:
-        self._config, self._caches, self._ledger, self._work = config, caches, ledger, work
-        self._cache = ledger.scheduler.cache
+    def __init__(self, config: Configuration, caches: Caches, sync: SchedulerSync, work: WorkQueue) -> None:
+        self._config, self._caches, self._sync, self._work = config, caches, sync, work
+        self._cache = sync.scheduler.cache
         self._stale: dict[_Target, None] = {}
         self._news = asyncio.Event()
         self._allowance = float(_BURST)
@@ -58,7 +58,7 @@ class QueueReconciler:
         ):
             self._follow(informer)
         caches.workloads.listeners.append(self._on_workload)
-        self._ledger.on_idle = self._news.set
+        self._sync.on_idle = self._news.set
         topped_up = time.monotonic()
         while True:
             await self._news.wait()
@@ -76,13 +76,13 @@ class QueueReconciler:
     async def sample_usage(self) -> None:
         while settings := self._config.admission_fair_sharing:
             await asyncio.sleep(settings.usage_sampling_interval)
-            self._ledger.scheduler.sample_usage(time.time())
-            self._ledger.stir()
+            self._sync.scheduler.sample_usage(time.time())
+            self._sync.stir()
 
     async def reconcile(self, target: _Target) -> None:
         informer, key = target
         obj = await informer.current(key)
-        self._ledger.scheduler.refresh()
+        self._sync.scheduler.refresh()
         wrote = False
         if obj and (finalizers := self._finalizers(obj)) != obj.metadata.finalizers:
             await informer.patch(obj.metadata, {"metadata": {"finalizers": finalizers}})
@@ -130,7 +130,7 @@ class QueueReconciler:
 
     def _collect_changes(self) -> None:
         caches = self._caches
-        for changed in self._ledger.scheduler.take_changed():
+        for changed in self._sync.scheduler.take_changed():
             if not isinstance(changed, ClusterQueueState):
                 self._mark(caches.local_queues, changed.key)
                 continue

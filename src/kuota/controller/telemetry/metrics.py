@@ -9,7 +9,7 @@ from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.meta import Metadata, Object
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED, Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.telemetry.gauges import Gauges
@@ -59,10 +59,10 @@ _PREFIXES = {"resizes": "kuota_", "multikueue": ""}  # by the first word; the re
 
 
 class Metrics:
-    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, ledger: Ledger) -> None:
+    def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sync: SchedulerSync) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._caches, self._jobs, self._ledger = caches, jobs, ledger
-        self.gauges = Gauges(config, caches, ledger.scheduler)
+        self._caches, self._jobs, self._sync = caches, jobs, sync
+        self.gauges = Gauges(config, caches, sync.scheduler)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self.gauges)
@@ -134,7 +134,7 @@ class Metrics:
             self._record("admission_wait_time_seconds", labels, waited)
             if new.status.admission_checks:
                 self._record("admission_checks_wait_time_seconds", labels, _age(QUOTA_RESERVED, new))
-            queue = self._ledger.scheduler.cache.queues.get(labels["cluster_queue"])
+            queue = self._sync.scheduler.cache.queues.get(labels["cluster_queue"])
             for cohort in queue.parent.path_to_root() if queue and queue.parent else ():
                 self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
         if _became(PODS_READY, old, new):
@@ -164,7 +164,7 @@ class Metrics:
     def _on_pod(self, job: JobRef, old: Metadata, new: Metadata) -> None:
         if names.POD_OF in old.labels or names.POD_OF not in new.labels:  # It gains that label as it loses its gate.
             return
-        for workload in self._ledger.workloads_of(job):
+        for workload in self._sync.workloads_of(job):
             if workload.reservation:
                 labels = {"name": names.ADMISSION_GATE, "is_group": str(job.kind is not Pod).lower()}
                 labels["cluster_queue"] = workload.reservation.cluster_queue

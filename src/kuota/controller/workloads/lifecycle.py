@@ -18,7 +18,7 @@ from kuota.api.workload import (
     RequeueState,
     Workload,
 )
-from kuota.controller.workloads.status import BY_EDIT, BY_PREEMPTION, DEACTIVATED, TO_GROW, Draft
+from kuota.controller.workloads.status import BY_EDIT, BY_PREEMPTION, DEACTIVATED, TO_GROW, StatusUpdate
 from kuota.scheduling.model.decisions import Admit, Grow, Preempt
 from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.reasons import Reason
@@ -57,60 +57,60 @@ def queued_at(workload: Workload, pods_ready: WaitForPodsReady | None) -> float:
     return workload.metadata.created
 
 
-def advance(draft: Draft, situation: Situation) -> float | None:
+def advance(update: StatusUpdate, situation: Situation) -> float | None:
     """Take the next step. Returns the time at which another will fall due by itself."""
-    if not draft.workload.spec.active:
-        _deactivated(draft)
-    elif _failed_checks(draft):
+    if not update.workload.spec.active:
+        _deactivated(update)
+    elif _failed_checks(update):
         pass
-    elif draft.status.admission is None:
-        return _waiting(draft, situation)
-    elif not draft.workload.evicted:
-        return _holding(draft, situation)
+    elif update.status.admission is None:
+        return _waiting(update, situation)
+    elif not update.workload.evicted:
+        return _holding(update, situation)
     return None
 
 
-def _deactivated(draft: Draft) -> None:
-    status = draft.status
+def _deactivated(update: StatusUpdate) -> None:
+    status = update.status
     target, eviction = status.true(DEACTIVATION_TARGET), status.true(EVICTED)
     if target or not (eviction and eviction.reason.startswith(DEACTIVATED)):
         status.conditions = [condition for condition in status.conditions if condition is not target]
         status.requeue_state = None
         because = f": {target.message}" if target else ""
-        draft.evict(DEACTIVATED, f"The Workload is deactivated{because}", target.reason if target else "")
+        update.evict(DEACTIVATED, f"The Workload is deactivated{because}", target.reason if target else "")
 
 
-def _failed_checks(draft: Draft) -> bool:
-    checks = draft.status.admission_checks
+def _failed_checks(update: StatusUpdate) -> bool:
+    checks = update.status.admission_checks
     for state in ("Rejected", "Retry"):
         if failed := [check for check in checks if check.state == state]:
             message = "; ".join(f"admission check {c.name} says {state}: {c.message}" for c in failed)[:4096]
             if state == "Rejected":
-                draft.deactivate(_BY_CHECK, message)
+                update.deactivate(_BY_CHECK, message)
             else:
                 until = max(parse_time(c.last_transition_time) + (c.requeue_after_seconds or 0) for c in failed)
-                draft.back_off(until, counted=False)
-                draft.evict(_BY_CHECK, f"Evicted because {message}")
+                update.back_off(until, counted=False)
+                update.evict(_BY_CHECK, f"Evicted because {message}")
             return True
     return False
 
 
-def _waiting(draft: Draft, situation: Situation) -> float | None:
-    status = draft.status
+def _waiting(update: StatusUpdate, situation: Situation) -> float | None:
+    status = update.status
     if status.requeue_state and (at := status.requeue_state.requeue_at):
-        if draft.now < parse_time(at):
+        if update.now < parse_time(at):
             return parse_time(at)
         status.requeue_state = RequeueState(status.requeue_state.count) if status.requeue_state.count else None
-    _rejoin(draft, situation)
+    _rejoin(update, situation)
     if situation.admit:
-        draft.reserve(situation.admit.assignment)
-        if resizing.REQUESTED in draft.workload.metadata.annotations:
-            draft.note_size()
-        return _holding(draft, situation)
+        update.reserve(situation.admit.assignment)
+        if resizing.REQUESTED in update.workload.metadata.annotations:
+            update.note_size()
+        return _holding(update, situation)
     reason, told = situation.reason, status.condition(QUOTA_RESERVED)
     if reason and not (told and told.reason == reason.code and reason.volatile):
-        draft.wait(reason.code, str(reason)[:4096])
-        draft.require_checks([rule.name for rule in situation.check_rules if not rule.on_flavors])
+        update.wait(reason.code, str(reason)[:4096])
+        update.require_checks([rule.name for rule in situation.check_rules if not rule.on_flavors])
         status.resource_requests = [
             PodSetRequest(pods.name, {name: quantity.render(name, n * pods.replicas) for name, n in pods.requests})
             for pods in situation.request
@@ -118,79 +118,79 @@ def _waiting(draft: Draft, situation: Situation) -> float | None:
     return None
 
 
-def _rejoin(draft: Draft, situation: Situation) -> None:
-    requeued = draft.status.condition(REQUEUED)
+def _rejoin(update: StatusUpdate, situation: Situation) -> None:
+    requeued = update.status.condition(REQUEUED)
     if requeued is None or requeued.status == "True":
         return
     if requeued.reason.startswith(DEACTIVATED):
-        draft.set(REQUEUED, True, "Reactivated", "The Workload is active again")
+        update.set(REQUEUED, True, "Reactivated", "The Workload is active again")
     elif (kind := requeued.reason.removesuffix("Stopped")) == requeued.reason:
-        draft.set(REQUEUED, True, "BackoffFinished", "Its back-off is over")
+        update.set(REQUEUED, True, "BackoffFinished", "Its back-off is over")
     elif situation.stop_policies.get(kind) == "None":
-        draft.set(REQUEUED, True, f"{kind}Restarted", f"Its {kind} runs again")
+        update.set(REQUEUED, True, f"{kind}Restarted", f"Its {kind} runs again")
 
 
-def _holding(draft: Draft, situation: Situation) -> float | None:
-    status = draft.status
+def _holding(update: StatusUpdate, situation: Situation) -> float | None:
+    status = update.status
     admitted = status.true(ADMITTED)
     if isinstance(situation.eviction, Grow):
         gpus = sum(amount for (_, name), amount in situation.eviction.assignment.usage.items() if resizing.is_gpu(name))
-        draft.evict(TO_GROW, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
+        update.evict(TO_GROW, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
         return None
     if preempt := situation.eviction:
         # Another tenant's job is known here only by its UID.
-        same_tenant = preempt.by.name.startswith(f"{draft.workload.metadata.namespace}/")
+        same_tenant = preempt.by.name.startswith(f"{update.workload.metadata.namespace}/")
         by = preempt.by.name.partition("/")[2] if same_tenant else f"{preempt.by.uid} of {preempt.by_queue}"
         message = f"Preempted for Workload {by}, {preempt.cause.explanation}"
-        draft.evict(BY_PREEMPTION, message)
-        draft.set(PREEMPTED, True, preempt.cause.value, message)
+        update.evict(BY_PREEMPTION, message)
+        update.set(PREEMPTED, True, preempt.cause.value, message)
         return None
-    meta = draft.workload.metadata
+    meta = update.workload.metadata
     if meta.deletion_timestamp and names.DISPATCHED in meta.finalizers:
-        draft.evict(BY_EDIT, "Its Workload is being deleted")
+        update.evict(BY_EDIT, "Its Workload is being deleted")
         return None
     for kind, policy in situation.stop_policies.items():
         if policy == "HoldAndDrain" or (policy == "Hold" and not admitted):
-            draft.evict(f"{kind}Stopped", f"Its {kind} is stopped")
+            update.evict(f"{kind}Stopped", f"Its {kind} is stopped")
             return None
     if not admitted:
         assert status.admission
         flavors = {flavor for pods in status.admission.pod_set_assignments for flavor in pods.flavors.values()}
-        draft.require_checks([r.name for r in situation.check_rules if not r.on_flavors or flavors & {*r.on_flavors}])
-        draft.admit_if_checked()
+        update.require_checks([r.name for r in situation.check_rules if not r.on_flavors or flavors & {*r.on_flavors}])
+        update.admit_if_checked()
         return None
     deadlines = (
-        _limit_run_time(draft, admitted.since),
-        _await_pods(draft, admitted.since, situation.pods_ready),
+        _limit_run_time(update, admitted.since),
+        _await_pods(update, admitted.since, situation.pods_ready),
     )
     return min(filter(None, deadlines), default=None)
 
 
-def _limit_run_time(draft: Draft, since: float) -> float | None:
-    if (limit := draft.workload.spec.maximum_execution_time_seconds) is None:
+def _limit_run_time(update: StatusUpdate, since: float) -> float | None:
+    if (limit := update.workload.spec.maximum_execution_time_seconds) is None:
         return None
-    if draft.now < (deadline := since + limit - draft.past_execution):
+    if update.now < (deadline := since + limit - update.past_execution):
         return deadline
-    draft.deactivate("MaximumExecutionTimeExceeded", f"it has run for its maximum of {render_duration(limit)}")
+    update.deactivate("MaximumExecutionTimeExceeded", f"it has run for its maximum of {render_duration(limit)}")
     return None
 
 
-def _await_pods(draft: Draft, since: float, settings: WaitForPodsReady | None) -> float | None:
-    if settings is None or draft.status.true(PODS_READY) or draft.status.true(DEACTIVATION_TARGET):
+def _await_pods(update: StatusUpdate, since: float, settings: WaitForPodsReady | None) -> float | None:
+    if settings is None or update.status.true(PODS_READY) or update.status.true(DEACTIVATION_TARGET):
         return None
     cause, timeout = "WaitForStart", settings.timeout
-    if (readiness := draft.status.condition(PODS_READY)) and readiness.reason == "WaitForRecovery":
+    if (readiness := update.status.condition(PODS_READY)) and readiness.reason == "WaitForRecovery":
         cause, since = readiness.reason, readiness.since
         timeout = timeout if settings.recovery_timeout is None else settings.recovery_timeout
-    if not timeout or draft.now < since + timeout:
+    if not timeout or update.now < since + timeout:
         return since + timeout if timeout else None
-    strategy, state = settings.requeuing_strategy, draft.status.requeue_state
+    strategy, state = settings.requeuing_strategy, update.status.requeue_state
     retries = (state.count or 0) if state else 0
     message = f"its pods were not ready within {render_duration(timeout)}"
     if strategy.backoff_limit_count is not None and retries >= strategy.backoff_limit_count:
-        draft.deactivate("RequeuingLimitExceeded", f"{message}, after {retries} retries")
+        update.deactivate("RequeuingLimitExceeded", f"{message}, after {retries} retries")
     else:
         pause = min(strategy.backoff_base_seconds * 2 ** min(retries, 40), strategy.backoff_max_seconds)
-        draft.back_off(draft.now + pause, counted=True)
-        draft.evict(_BY_TIMEOUT, f"Evicted because {message}", cause)
+        update.back_off(update.now + pause, counted=True)
+        update.evict(_BY_TIMEOUT, f"Evicted because {message}", cause)
     return None

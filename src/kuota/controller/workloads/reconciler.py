@@ -8,11 +8,11 @@ from kuota.api.documents import Json
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.workloads.lifecycle import Situation, advance
-from kuota.controller.workloads.status import DEACTIVATED, Draft
+from kuota.controller.workloads.status import DEACTIVATED, StatusUpdate
 from kuota.jobs.templates import same_sizes
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -30,16 +30,16 @@ class WorkloadReconciler:
         config: Configuration,
         caches: Caches,
         jobs: JobStore,
-        ledger: Ledger,
+        sync: SchedulerSync,
         work: WorkQueue,
     ) -> None:
         self._client, self._config, self._caches = client, config, caches
-        self._jobs, self._ledger, self._work = jobs, ledger, work
+        self._jobs, self._sync, self._work = jobs, sync, work
         self._workloads = caches.workloads
         self._repriced: dict[str, int] = {}  # new priorities from an edited class, by key
 
     async def start(self) -> None:
-        self._ledger.on_decision = self._on_decision
+        self._sync.on_decision = self._on_decision
         self._caches.cluster_queues.listeners.append(self._on_queue)
         self._caches.local_queues.listeners.append(self._on_queue)
         self._caches.workload_priorities.listeners.append(self._on_priority_class)
@@ -56,7 +56,7 @@ class WorkloadReconciler:
         if (expiry := self._expiry(workload)) is not None and expiry <= now:
             await self._expire(workload)
             return None
-        due = None if workload.finished else await self._advance(Draft(workload, now))
+        due = None if workload.finished else await self._advance(StatusUpdate(workload, now))
         due = min(filter(None, (due, expiry)), default=None)
         return due and due - time.time()
 
@@ -80,44 +80,44 @@ class WorkloadReconciler:
 
     def _size_patch(self, workload: Workload) -> Json:
         """Before its quota is reserved, a Workload gets the shape that was chosen. Otherwise it shows its request."""
-        admit = self._ledger.admissions.get(workload.metadata.uid)
+        admit = self._sync.admissions.get(workload.metadata.uid)
         resized = resizing.REQUESTED in workload.metadata.annotations
         if not (resized or (admit and resizing.LEEWAY in workload.metadata.annotations)):
             return {}
         requested = resizing.requested_pod_sets(workload)
-        wanted = (admit and self._ledger.infos.pod_sets_for(workload, admit)) or requested
+        wanted = (admit and self._sync.infos.pod_sets_for(workload, admit)) or requested
         record = None if same_sizes(wanted, requested) else resizing.record_request(requested)
         if resized == bool(record) and same_sizes(wanted, workload.spec.pod_sets):
             return {}
         return {"metadata": {"annotations": {resizing.REQUESTED: record}}, "spec": {"podSets": wanted}}
 
-    async def _advance(self, draft: Draft) -> float | None:
-        workload, ledger = draft.workload, self._ledger
+    async def _advance(self, update: StatusUpdate) -> float | None:
+        workload, sync = update.workload, self._sync
         meta = workload.metadata
         situation = self._situation(workload)
         due = None
         if not meta.owner_references and names.JOB_UID in meta.labels and self._jobs.job_of(workload) is None:
-            draft.finish("OwnerNotFound", "Its job was deleted")
+            update.finish("OwnerNotFound", "Its job was deleted")
         else:
-            due = advance(draft, situation)
-        if not meta.owner_references and draft.status.admission and draft.status.true(EVICTED):
-            draft.release()  # There are no pods to wait for.
-        if not draft.changed:
+            due = advance(update, situation)
+        if not meta.owner_references and update.status.admission and update.status.true(EVICTED):
+            update.release()  # There are no pods to wait for.
+        if not update.changed:
             if situation.reason and situation.reason.code == "Inadmissible":
                 return self._try_again(workload)
             return due
-        if situation.pods_ready and not draft.status.condition(PODS_READY) and self._jobs.job_of(workload):
-            draft.report_readiness(False)
-        first_attempt = situation.admit is not None and meta.uid not in ledger.attempted
+        if situation.pods_ready and not update.status.condition(PODS_READY) and self._jobs.job_of(workload):
+            update.report_readiness(False)
+        first_attempt = situation.admit is not None and meta.uid not in sync.attempted
         if situation.admit:
-            ledger.attempted.add(meta.uid)
+            sync.attempted.add(meta.uid)
         try:
-            await self._workloads.replace_status(meta, draft.status)
+            await self._workloads.replace_status(meta, update.status)
         except ApiError as error:
             if first_attempt and (error.refused or error.status == 409):
-                ledger.attempted.discard(meta.uid)
+                sync.attempted.discard(meta.uid)
             if error.refused and first_attempt and self._workloads.items.get(meta.key) is workload:
-                ledger.set_aside(workload, str(error))
+                sync.set_aside(workload, str(error))
             elif error.refused and situation.reason and situation.reason.code == "Inadmissible":
                 return self._try_again(workload)
             raise
@@ -128,11 +128,11 @@ class WorkloadReconciler:
         return None
 
     async def _feed(self, key: str) -> None:
-        self._ledger.feed_again(key)
+        self._sync.feed_again(key)
 
     def _situation(self, workload: Workload) -> Situation:
-        ledger, uid = self._ledger, workload.metadata.uid
-        admit, admission = ledger.admissions.get(uid), workload.status.admission
+        sync, uid = self._sync, workload.metadata.uid
+        admit, admission = sync.admissions.get(uid), workload.status.admission
         local = self._caches.local_queues.get(workload.metadata.namespace, workload.spec.queue_name)
         name = (
             admission.cluster_queue
@@ -142,11 +142,11 @@ class WorkloadReconciler:
             else local and local.spec.cluster_queue
         )
         queue = self._caches.cluster_queues.get("", name or "")
-        entry = ledger.scheduler.entries.get(uid)
+        entry = sync.scheduler.entries.get(uid)
         return Situation(
             admit,
-            ledger.evictions.get(uid),
-            ledger.scheduler.reason(uid),
+            sync.evictions.get(uid),
+            sync.scheduler.reason(uid),
             entry.info.shapes.listed[0] if entry else (),
             queue.spec.checks if queue else [],
             {type(obj).__name__: obj.spec.stop_policy for obj in (local, queue) if obj},
@@ -187,7 +187,7 @@ class WorkloadReconciler:
 
     def _on_queue(self, old: Object | None, new: ClusterQueue | LocalQueue | None) -> None:
         if old and new and old.metadata.generation != new.metadata.generation:
-            cache = self._ledger.scheduler.cache
+            cache = self._sync.scheduler.cache
             queue = cache.queue(new.metadata.name) if isinstance(new, ClusterQueue) else cache.local(new.metadata.key)
             for entry in queue.reserved:
                 self._enqueue(entry.info.name, urgent=True)

@@ -35,7 +35,7 @@ DEACTIVATED = "Deactivated"
 _NOT_READY = "Not every pod is ready"
 
 
-class Draft:
+class StatusUpdate:
     def __init__(self, workload: Workload, now: float) -> None:
         self.workload = workload
         self.now = now

@@ -12,13 +12,13 @@ from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.times import parse_duration, render_duration
 from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, Workload
-from kuota.controller.admission.scheduler_sync import Ledger
+from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.checks.multicluster.replicator import Replicator, is_current
 from kuota.controller.checks.multicluster.worker import Worker
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
-from kuota.controller.workloads.status import BY_EDIT, TO_STEP_DOWN, Draft
+from kuota.controller.workloads.status import BY_EDIT, TO_STEP_DOWN, StatusUpdate
 from kuota.jobs.templates import same_sizes
 from kuota.kube.workqueue import Lane, WorkQueue
 
@@ -28,24 +28,30 @@ _STEP_DOWN_AFTER = "30s"
 
 class Dispatcher:
     def __init__(
-        self, config: Configuration, caches: Caches, jobs: JobStore, ledger: Ledger, fleet: Fleet, work: WorkQueue
+        self,
+        config: Configuration,
+        caches: Caches,
+        jobs: JobStore,
+        sync: SchedulerSync,
+        clusters: WorkerClusters,
+        work: WorkQueue,
     ) -> None:
         self._settings, self._workloads = config.multi_kueue, caches.workloads
-        self._jobs, self._ledger, self._fleet, self._work = jobs, ledger, fleet, work
-        self._replicator = Replicator(config, caches, jobs, fleet, self._enqueue)
+        self._jobs, self._sync, self._clusters, self._work = jobs, sync, clusters, work
+        self._replicator = Replicator(config, caches, jobs, clusters, self._enqueue)
         self._keys: set[str] = set()  # of the Workloads that are being dispatched
         self._missing_since: dict[str, float] = {}  # clusters whose MultiKueueCluster is gone
 
     def start(self) -> None:
-        self._fleet.on_remote_change = self._on_remote_change
-        self._fleet.listeners.append(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
+        self._clusters.on_remote_change = self._on_remote_change
+        self._clusters.listeners.append(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
         self._workloads.subscribe(self._on_workload)
         self._jobs.listeners.append(self._on_job)
 
     async def reconcile(self, key: str) -> float | None:
         if (workload := await self._workloads.current(key)) is None:
             return None
-        meta, check = workload.metadata, self._fleet.check_of(workload)
+        meta, check = workload.metadata, self._clusters.check_of(workload)
         if (
             meta.deletion_timestamp
             and names.DISPATCHED in meta.finalizers
@@ -55,99 +61,99 @@ class Dispatcher:
                 meta, {"metadata": {"finalizers": [f for f in meta.finalizers if f != names.DISPATCHED]}}
             )
             return None
-        draft, due = Draft(workload, time.time()), None
+        update, due = StatusUpdate(workload, time.time()), None
         if workload.reservation and workload.status.cluster_name:
-            due = self._watch_over(draft, check)
+            due = self._watch_over(update, check)
         elif workload.reservation and not workload.evicted and check and check.state == "Pending":
-            if await self._prepare(draft, check):
+            if await self._prepare(update, check):
                 return None
-            due = None if draft.changed else self._dispatch(draft, check)
-        if draft.changed:
-            await self._workloads.replace_status(meta, draft.status)
-        return due and due - draft.now
+            due = None if update.changed else self._dispatch(update, check)
+        if update.changed:
+            await self._workloads.replace_status(meta, update.status)
+        return due and due - update.now
 
-    async def _prepare(self, draft: Draft, check: CheckState) -> bool:
+    async def _prepare(self, update: StatusUpdate, check: CheckState) -> bool:
         """Returns whether the Workload itself was changed."""
-        workload = draft.workload
+        workload = update.workload
         meta, ref = workload.metadata, self._jobs.job_of(workload)
         if not workload.status.nominated_cluster_names:
             job = await self._jobs.load(ref, look_further=False) if ref else None
             problem = job and job.why_not_dispatchable() if ref else "it has no job of a kind that kuota knows"
             if problem:
-                draft.decide(replace(check, state="Rejected", message=f"It cannot be sent to a worker: {problem}"))
+                update.decide(replace(check, state="Rejected", message=f"It cannot be sent to a worker: {problem}"))
                 return False
         if names.DISPATCHED not in meta.finalizers and not meta.deletion_timestamp:
             await self._workloads.patch(meta, {"metadata": {"finalizers": [*meta.finalizers, names.DISPATCHED]}})
-        elif (next_shape := self._next_shape(draft)) is not None:
+        elif (next_shape := self._next_shape(update)) is not None:
             if meta.annotations.get(resizing.STEPPED_DOWN) == str(next_shape):
-                draft.evict(TO_STEP_DOWN, "No worker admitted it in time, so it is queued again at a smaller size")
+                update.evict(TO_STEP_DOWN, "No worker admitted it in time, so it is queued again at a smaller size")
                 return False
             await self._workloads.patch(meta, {"metadata": {"annotations": {resizing.STEPPED_DOWN: str(next_shape)}}})
         else:
             return False
         return True
 
-    def _dispatch(self, draft: Draft, check: CheckState) -> float | None:
-        workload, status, fleet = draft.workload, draft.status, self._fleet
+    def _dispatch(self, update: StatusUpdate, check: CheckState) -> float | None:
+        workload, status, clusters = update.workload, update.status, self._clusters
         if any(other.state != "Ready" for other in status.admission_checks if other is not check):
             return None
         if (
-            not (allowed := fleet.allowed(workload, check.name))
+            not (allowed := clusters.allowed(workload, check.name))
             and names.CLUSTER_NAMES in workload.metadata.annotations
         ):
-            draft.evict(BY_EDIT, "Queued again because none of the clusters that it is pinned to is allowed")
+            update.evict(BY_EDIT, "Queued again because none of the clusters that it is pinned to is allowed")
             return None
         refusals = self._replicator.refusals(workload)
-        usable = [name for name in allowed if not fleet.in_trouble(name) and name not in refusals]
-        due = self._nominate(draft, usable)
+        usable = [name for name in allowed if not clusters.in_trouble(name) and name not in refusals]
+        due = self._nominate(update, usable)
         candidates = [name for name in usable if name in status.nominated_cluster_names]
         if admitted := [
             (since, name) for name in candidates if (since := self._admitted_at(workload, name)) is not None
         ]:
             status.cluster_name, status.nominated_cluster_names = min(admitted, key=lambda pair: pair[0])[1], []
-            draft.decide(replace(check, state="Ready", message=f"Admitted on {status.cluster_name}"))
-            draft.admit_if_checked()
+            update.decide(replace(check, state="Ready", message=f"Admitted on {status.cluster_name}"))
+            update.admit_if_checked()
             return None
         troubles = [f"{name} {refusals.get(name, 'cannot be reached')}" for name in allowed if name not in usable]
-        draft.decide(replace(check, message="; ".join(troubles)[:4096]))
-        deadlines = (due, self._step_down_at(workload), draft.now + 30 if refusals else None)
-        return min((at for at in deadlines if at and at > draft.now), default=None)
+        update.decide(replace(check, message="; ".join(troubles)[:4096]))
+        deadlines = (due, self._step_down_at(workload), update.now + 30 if refusals else None)
+        return min((at for at in deadlines if at and at > update.now), default=None)
 
-    def _nominate(self, draft: Draft, usable: list[str]) -> float | None:
+    def _nominate(self, update: StatusUpdate, usable: list[str]) -> float | None:
         dispatcher = self._settings.dispatcher_name.removeprefix(f"{names.GROUP}/multikueue-dispatcher-")
         if dispatcher == "all-at-once":
-            draft.status.nominated_cluster_names = sorted(usable)
+            update.status.nominated_cluster_names = sorted(usable)
         elif dispatcher == "incremental":
-            since = _reserved_at(draft.workload)
-            rounds = 1 + max(0, int((draft.now - since) // _ROUND_SECONDS))
-            draft.status.nominated_cluster_names = usable[
+            since = _reserved_at(update.workload)
+            rounds = 1 + max(0, int((update.now - since) // _ROUND_SECONDS))
+            update.status.nominated_cluster_names = usable[
                 : rounds * self._settings.incremental_dispatcher_config.step_size
             ]
             return since + rounds * _ROUND_SECONDS
         return None
 
     def _admitted_at(self, workload: Workload, cluster: str) -> float | None:
-        link = self._fleet.workers[cluster].link
-        copy = link.workloads.items.get(workload.metadata.key) if link else None
+        connection = self._clusters.workers[cluster].connection
+        copy = connection.workloads.items.get(workload.metadata.key) if connection else None
         admitted = copy.status.true(ADMITTED) if copy and copy.may_run and is_current(copy.metadata, workload) else None
         return admitted.since if admitted else None
 
-    def _watch_over(self, draft: Draft, check: CheckState | None) -> float | None:
+    def _watch_over(self, update: StatusUpdate, check: CheckState | None) -> float | None:
         """A worker that can be reached is its replicator's business. This is for one that cannot."""
-        name = draft.status.cluster_name or ""
-        if self._fleet.connected(name):
+        name = update.status.cluster_name or ""
+        if self._clusters.connected(name):
             return None
-        worker = self._fleet.workers.get(name)
-        since = worker.lost_since if worker else self._missing_since.setdefault(name, draft.now)
-        if draft.now < (deadline := since + self._settings.worker_lost_timeout):
+        worker = self._clusters.workers.get(name)
+        since = worker.lost_since if worker else self._missing_since.setdefault(name, update.now)
+        if update.now < (deadline := since + self._settings.worker_lost_timeout):
             return deadline
         lost = f"{name} has been out of reach for {render_duration(self._settings.worker_lost_timeout)}"
-        if draft.workload.evicted:
-            draft.status.cluster_name = None
+        if update.workload.evicted:
+            update.status.cluster_name = None
         elif check:
-            draft.decide(replace(check, state="Retry", message=lost))
+            update.decide(replace(check, state="Retry", message=lost))
         else:
-            draft.evict(BY_EDIT, f"Queued again because {lost}")
+            update.evict(BY_EDIT, f"Queued again because {lost}")
         return None
 
     def _step_down_at(self, workload: Workload) -> float | None:
@@ -156,27 +162,27 @@ class Dispatcher:
             return None
         return _reserved_at(workload) + 1 + parse_duration(annotations.get(resizing.SHRINK_AFTER, _STEP_DOWN_AFTER))
 
-    def _next_shape(self, draft: Draft) -> int | None:
+    def _next_shape(self, update: StatusUpdate) -> int | None:
         """The manager's quota is the sum of the workers', so a shape that fits here may fit on none of them."""
-        workload, due = draft.workload, self._step_down_at(draft.workload)
-        asked = [name for name in workload.status.nominated_cluster_names if self._fleet.connected(name)]
-        if due is None or draft.now < due or not asked or any(self._admitted_at(workload, name) for name in asked):
+        workload, due = update.workload, self._step_down_at(update.workload)
+        asked = [name for name in workload.status.nominated_cluster_names if self._clusters.connected(name)]
+        if due is None or update.now < due or not asked or any(self._admitted_at(workload, name) for name in asked):
             return None
-        offers = self._ledger.infos.sizing.offers(workload) or []
+        offers = self._sync.infos.sizing.offers(workload) or []
         matching = [index for index, offer in enumerate(offers) if same_sizes(offer.pod_sets, workload.spec.pod_sets)]
         return matching[-1] + 1 if matching and matching[-1] + 1 < len(offers) else None
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         key = (new or old or Workload()).metadata.key
         concerned = new and (
-            new.status.cluster_name or names.DISPATCHED in new.metadata.finalizers or self._fleet.check_of(new)
+            new.status.cluster_name or names.DISPATCHED in new.metadata.finalizers or self._clusters.check_of(new)
         )
         if concerned or key in self._keys:
             (self._keys.add if concerned else self._keys.discard)(key)
             self._visit(key)
 
     def _on_job(self, ref: JobRef) -> None:
-        for workload in self._ledger.workloads_of(ref) if self._keys else ():
+        for workload in self._sync.workloads_of(ref) if self._keys else ():
             if workload.metadata.key in self._keys and workload.status.cluster_name:
                 self._visit(workload.metadata.key)
 
@@ -185,13 +191,17 @@ class Dispatcher:
         self._enqueue(key)
 
     async def _revisit_all(self, _: None) -> None:
-        self._missing_since = {name: at for name, at in self._missing_since.items() if name not in self._fleet.workers}
-        for key in self._keys.union(*(worker.link.keys() for worker in self._fleet.workers.values() if worker.link)):
+        self._missing_since = {
+            name: at for name, at in self._missing_since.items() if name not in self._clusters.workers
+        }
+        for key in self._keys.union(
+            *(worker.connection.keys() for worker in self._clusters.workers.values() if worker.connection)
+        ):
             self._visit(key)
 
     def _visit(self, key: str) -> None:
         self._enqueue(key)
-        for worker in self._fleet.workers.values():
+        for worker in self._clusters.workers.values():
             self._replicator.enqueue(worker, key)
 
     def _enqueue(self, key: str) -> None:

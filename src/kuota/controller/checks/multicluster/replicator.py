@@ -16,11 +16,11 @@ from kuota.api.documents import to_json
 from kuota.api.meta import Metadata, Packed
 from kuota.api.resources import WORKLOADS
 from kuota.api.workload import EVICTED, FINISHED, Workload
-from kuota.controller.checks.multicluster.worker import Link, Worker
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker import Connection, Worker
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
-from kuota.controller.workloads.status import Draft
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.base import Job
 from kuota.kube.client import ApiError
 from kuota.kube.informer import Informer
@@ -41,7 +41,7 @@ _NOT_COPIED = (
 
 class _Target(NamedTuple):
     cluster: str
-    link: Link
+    connection: Connection
     key: str
 
     def __str__(self) -> str:
@@ -55,16 +55,21 @@ def is_current(copy: Metadata, workload: Workload) -> bool:
 
 class Replicator:
     def __init__(
-        self, config: Configuration, caches: Caches, jobs: JobStore, fleet: Fleet, notify: Callable[[str], None]
+        self,
+        config: Configuration,
+        caches: Caches,
+        jobs: JobStore,
+        clusters: WorkerClusters,
+        notify: Callable[[str], None],
     ) -> None:
         self._settings, self._workloads = config.multi_kueue, caches.workloads
-        self._jobs, self._fleet, self._notify = jobs, fleet, notify
+        self._jobs, self._clusters, self._notify = jobs, clusters, notify
         self._refusals: dict[str, dict[str, tuple[float, str]]] = {}  # by UID and cluster: until when, and why
         self._sent: set[str] = set()  # keys that were local here, for when garbage collection is off
 
     def enqueue(self, worker: Worker, key: str) -> None:
-        if worker.link:
-            worker.link.work.add(self.reconcile, _Target(worker.name, worker.link, key), Lane.QUOTA)
+        if worker.connection:
+            worker.connection.work.add(self.reconcile, _Target(worker.name, worker.connection, key), Lane.QUOTA)
 
     def refusals(self, workload: Workload) -> dict[str, str]:
         """The clusters that lately would not take it."""
@@ -75,53 +80,57 @@ class Replicator:
         }
 
     async def reconcile(self, target: _Target) -> None:
-        cluster, link, key = target
-        copy = await link.workloads.current(key)
+        cluster, connection, key = target
+        copy = await connection.workloads.current(key)
         local = await self._workloads.current(key)
         if local is None and not self._settings.gc_interval and key not in self._sent:
             return
         if not self._settings.gc_interval:
             (self._sent.add if local or copy else self._sent.discard)(key)
         if local and local.reservation and local.status.cluster_name == cluster:
-            await (self._wind_down(link, local, copy) if local.evicted else self._run(cluster, link, local, copy))
+            await (
+                self._wind_down(connection, local, copy)
+                if local.evicted
+                else self._run(cluster, connection, local, copy)
+            )
         elif local and self._nominated(local, cluster) and (copy is None or is_current(copy.metadata, local)):
-            await (self._follow_priority(link, local, copy) if copy else self._offer(cluster, link, local))
+            await (self._follow_priority(connection, local, copy) if copy else self._offer(cluster, connection, local))
         else:
-            await self._remove(link, key, copy)
+            await self._remove(connection, key, copy)
 
     def _nominated(self, local: Workload, cluster: str) -> bool:
-        status, check = local.status, self._fleet.check_of(local)
+        status, check = local.status, self._clusters.check_of(local)
         return (
             check is not None
             and local.reservation is not None
             and not (local.evicted or status.cluster_name)
             and cluster in status.nominated_cluster_names
-            and cluster in self._fleet.allowed(local, check.name)
+            and cluster in self._clusters.allowed(local, check.name)
             and cluster not in self.refusals(local)
             and all(other.state == "Ready" for other in status.admission_checks if other is not check)
         )
 
-    async def _offer(self, cluster: str, link: Link, local: Workload) -> None:
-        if link.jobs_of(local.metadata.key):  # They are left from an earlier run, and would adopt the new copy.
-            await self._remove(link, local.metadata.key, None)
+    async def _offer(self, cluster: str, connection: Connection, local: Workload) -> None:
+        if connection.jobs_of(local.metadata.key):  # They are left from an earlier run, and would adopt the new copy.
+            await self._remove(connection, local.metadata.key, None)
         elif job := await self._load(local):
             spec = replace(local.spec, pod_sets=job.pod_sets_on_worker(local.admitted_counts()))
             body = WORKLOADS.new("") | to_json(Workload(self._metadata(local.metadata, local), spec))
             try:
-                await link.workloads.create(local.metadata.namespace, body)
+                await connection.workloads.create(local.metadata.namespace, body)
             except ApiError as error:
-                if not await self._is_ours(link.workloads, local.metadata, error):
+                if not await self._is_ours(connection.workloads, local.metadata, error):
                     self._note_refusal(cluster, local, error)
 
-    async def _follow_priority(self, link: Link, local: Workload, copy: Workload) -> None:
+    async def _follow_priority(self, connection: Connection, local: Workload, copy: Workload) -> None:
         if copy.spec.priority != local.spec.priority:
-            await link.workloads.patch(copy.metadata, {"spec": {"priority": local.spec.priority}})
+            await connection.workloads.patch(copy.metadata, {"spec": {"priority": local.spec.priority}})
 
-    async def _run(self, cluster: str, link: Link, local: Workload, copy: Workload | None) -> None:
+    async def _run(self, cluster: str, connection: Connection, local: Workload, copy: Workload | None) -> None:
         meta = local.metadata
         if (job := await self._load(local)) is None:
             return
-        remote = {packed.metadata.name: packed for _, packed in link.jobs_of(meta.key)}
+        remote = {packed.metadata.name: packed for _, packed in connection.jobs_of(meta.key)}
         eviction, end = (copy.status.true(kind) if copy else None for kind in (EVICTED, FINISHED))
         if not eviction:
             await self._mirror(job, remote)
@@ -129,19 +138,21 @@ class Replicator:
             return
         if end and end.reason in ("Succeeded", "Failed"):
             if not remote:  # The job was deleted before its last status could be copied.
-                await self._update(local, lambda draft: draft.finish(end.reason, end.message))
+                await self._update(local, lambda update: update.finish(end.reason, end.message))
         elif copy is None or not is_current(copy.metadata, local) or end or eviction:
             cause = end or eviction
             await self._retry(local, f"On {cluster}: {cause.message if cause else 'its Workload is gone'}")
         elif local.may_run and (job.running or job.gates_pods):
-            await self._follow_priority(link, local, copy)
+            await self._follow_priority(connection, local, copy)
             # Once a job has been adopted, making it again would run it twice.
             await self._create_jobs(
-                cluster, link, local, job, set(remote) | {o.name for o in copy.metadata.owner_references}
+                cluster, connection, local, job, set(remote) | {o.name for o in copy.metadata.owner_references}
             )
 
-    async def _create_jobs(self, cluster: str, link: Link, local: Workload, job: Job, made: set[str]) -> None:
-        informer = link.informer(job.resource)
+    async def _create_jobs(
+        self, cluster: str, connection: Connection, local: Workload, job: Job, made: set[str]
+    ) -> None:
+        informer = connection.informer(job.resource)
         for body in (body for body in job.copies_for_worker() if body["metadata"]["name"] not in made):
             own = convert(body["metadata"], Metadata)
             meta = self._metadata(own, local)
@@ -155,28 +166,28 @@ class Replicator:
                 await self._retry(local, f"{cluster} refuses it: {error}")
                 return
 
-    async def _wind_down(self, link: Link, local: Workload, copy: Workload | None) -> None:
+    async def _wind_down(self, connection: Connection, local: Workload, copy: Workload | None) -> None:
         """The worker stops the job and waits for its pods. Only then may it go anywhere else."""
         key = local.metadata.key
-        if copy and copy.reservation and copy.metadata.owner_references and link.jobs_of(key):
+        if copy and copy.reservation and copy.metadata.owner_references and connection.jobs_of(key):
             if copy.spec.active:
-                await link.workloads.patch(copy.metadata, {"spec": {"active": False}})
+                await connection.workloads.patch(copy.metadata, {"spec": {"active": False}})
             return
         ended = copy.status.true(FINISHED) if copy else None
         if ended and ended.reason in ("Succeeded", "Failed") and (job := await self._load(local)):
-            await self._mirror(job, {packed.metadata.name: packed for _, packed in link.jobs_of(key)})
-            if job.progress().outcome or link.jobs_of(key):
+            await self._mirror(job, {packed.metadata.name: packed for _, packed in connection.jobs_of(key)})
+            if job.progress().outcome or connection.jobs_of(key):
                 return  # It ended before it could be stopped, and must not run again.
-        await self._remove(link, key, copy)
-        if not (copy or link.jobs_of(key)):
+        await self._remove(connection, key, copy)
+        if not (copy or connection.jobs_of(key)):
             await self._workloads.patch(local.metadata, {"status": {"clusterName": None}}, "status")
 
-    async def _remove(self, link: Link, key: str, copy: Workload | None) -> None:
-        for informer, packed in link.jobs_of(key):
+    async def _remove(self, connection: Connection, key: str, copy: Workload | None) -> None:
+        for informer, packed in connection.jobs_of(key):
             if not packed.metadata.deletion_timestamp:
                 await informer.delete(packed.metadata)
         if copy and not copy.metadata.deletion_timestamp:
-            await link.workloads.delete(copy.metadata)
+            await connection.workloads.delete(copy.metadata)
 
     async def _mirror(self, job: Job, remote: dict[str, Packed]) -> None:
         statuses = {name: p.unpack()["status"] for name, p in remote.items() if not p.metadata.deletion_timestamp}
@@ -192,12 +203,14 @@ class Replicator:
         return job
 
     async def _retry(self, local: Workload, message: str) -> None:
-        if (check := self._fleet.check_of(local)) and check.state == "Ready":
-            await self._update(local, lambda draft: draft.decide(replace(check, state="Retry", message=message[:2048])))
+        if (check := self._clusters.check_of(local)) and check.state == "Ready":
+            await self._update(
+                local, lambda update: update.decide(replace(check, state="Retry", message=message[:2048]))
+            )
 
-    async def _update(self, local: Workload, change: Callable[[Draft], None]) -> None:
-        change(draft := Draft(local, time.time()))
-        await self._workloads.replace_status(local.metadata, draft.status)
+    async def _update(self, local: Workload, change: Callable[[StatusUpdate], None]) -> None:
+        change(update := StatusUpdate(local, time.time()))
+        await self._workloads.replace_status(local.metadata, update.status)
 
     async def _is_ours(self, informer: Informer[Any], meta: Metadata, error: ApiError) -> bool:
         """After a failed create: whether the object is there all the same. Raises what is worth a retry."""

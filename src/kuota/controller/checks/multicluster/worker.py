@@ -28,7 +28,7 @@ _HEARTBEAT_SECONDS = 2
 _PATIENCE_SECONDS = 5
 
 
-class Link:
+class Connection:
     """What this manager has put on a worker."""
 
     def __init__(self, client: Client, origin: str, on_change: Callable[[str], None]) -> None:
@@ -82,7 +82,7 @@ class Worker:
     ) -> None:
         self.name, self.source = name, source
         self._local, self._config, self._kinds = local, config, kinds
-        self.link: Link | None = None  # while it can be reached
+        self.connection: Connection | None = None  # while it can be reached
         self.trouble: tuple[str, str] | None = None  # why it cannot: the reason and message of its condition
         self.lost_since = time.time()
         self.on_state: Callable[[], None] = lambda: None
@@ -115,12 +115,12 @@ class Worker:
             client = await stack.enter_async_context(Client(load, limits.qps, limits.burst))
             client.before_write = self._local.before_write
             await _ping(client, WORKLOADS)
-            link = Link(client, self._config.multi_kueue.origin, lambda key: self.on_change(key))
-            stack.push_async_callback(link.close)
-            await self._await_caches(link)
-            self.link, self.trouble = link, None
+            connection = Connection(client, self._config.multi_kueue.origin, lambda key: self.on_change(key))
+            stack.push_async_callback(connection.close)
+            await self._await_caches(connection)
+            self.connection, self.trouble = connection, None
             stack.callback(self._lose)
-            link.work.open()
+            connection.work.open()
             self.on_state()
             while True:
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -129,12 +129,12 @@ class Worker:
                         return
                 await _ping(client, WORKLOADS)
 
-    async def _await_caches(self, link: Link) -> None:
-        informers: list[Informer[Any]] = [link.workloads]
+    async def _await_caches(self, connection: Connection) -> None:
+        informers: list[Informer[Any]] = [connection.workloads]
         for resource in self._kinds:
             try:
-                await _ping(link.client, resource)
-                informers.append(link.informer(resource))
+                await _ping(connection.client, resource)
+                informers.append(connection.informer(resource))
             except ApiError as error:
                 if error.status not in (403, 404):  # A worker need not have every operator.
                     raise
@@ -143,7 +143,7 @@ class Worker:
                 await informer.synced.wait()
 
     def _lose(self) -> None:
-        self.link, self.lost_since = None, time.time()
+        self.connection, self.lost_since = None, time.time()
 
     async def _kubeconfig(self) -> bytes:
         if (where := self.source.kube_config) is None:

@@ -9,7 +9,7 @@ from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
 from kuota.api.multicluster import MultiKueueCluster, pinned_clusters
-from kuota.api.resources import FLEETS
+from kuota.api.resources import MULTIKUEUE_CONFIGS
 from kuota.api.workload import CheckState, Workload
 from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.cluster.caches import Caches
@@ -18,7 +18,7 @@ from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.reasons import Inadmissible
 
 
-class Fleet:
+class WorkerClusters:
     def __init__(self, client: Client, config: Configuration, caches: Caches, kinds: list[Resource]) -> None:
         self._client, self._config, self._caches, self._kinds = client, config, caches, kinds
         self.workers: dict[str, Worker] = {}
@@ -29,7 +29,7 @@ class Fleet:
     def start(self, work: WorkQueue) -> None:
         self._work, caches = work, self._caches
         caches.workers.subscribe(self._on_worker)
-        caches.fleets.listeners.append(self._changed)
+        caches.multikueue_configs.listeners.append(self._changed)
         caches.checks.subscribe(self._changed)
 
     async def close(self) -> None:
@@ -55,7 +55,7 @@ class Fleet:
         return [name for name in self._authorised(self._ours(check)) or () if pinned is None or name in pinned]
 
     def connected(self, name: str) -> bool:
-        return name in self.workers and self.workers[name].link is not None
+        return name in self.workers and self.workers[name].connection is not None
 
     def in_trouble(self, name: str) -> bool:
         """One that is still being dialled, as after a restart, is not."""
@@ -84,7 +84,7 @@ class Fleet:
 
     async def report_worker(self, name: str) -> None:
         obj, worker = await self._caches.workers.current(name), self.workers.get(name)
-        if obj and worker and (worker.link or worker.trouble):
+        if obj and worker and (worker.connection or worker.trouble):
             reason, message = worker.trouble or ("Active", "Connected")
             await self._caches.report_active(self._caches.workers, obj, worker.trouble is None, reason, message)
 
@@ -110,7 +110,11 @@ class Fleet:
         return check if check and check.spec.controller_name == MULTIKUEUE_CONTROLLER else None
 
     def _authorised(self, check: AdmissionCheck | None) -> list[str] | None:
-        config = self._caches.fleets.get("", check.parameters_of_kind(FLEETS.kind)) if check else None
+        config = (
+            self._caches.multikueue_configs.get("", check.parameters_of_kind(MULTIKUEUE_CONFIGS.kind))
+            if check
+            else None
+        )
         return config.spec.clusters if config else None
 
     def _on_worker(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:

@@ -19,7 +19,7 @@ from kuota.controller.checks.provisioning.verdicts import verdict
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.jobs.placement import placements
-from kuota.controller.workloads.status import Draft
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.base import true_condition
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer, pages
@@ -135,11 +135,11 @@ class Provisioning:
                 await informer.delete(obj.metadata)
 
     async def _record(self, workload: Workload, verdicts: dict[str, CheckState]) -> None:
-        draft = Draft(workload, time.time())
+        update = StatusUpdate(workload, time.time())
         for state in verdicts.values():
-            draft.decide(state)
-        if draft.changed:
-            await self._caches.workloads.replace_status(workload.metadata, draft.status)
+            update.decide(state)
+        if update.changed:
+            await self._caches.workloads.replace_status(workload.metadata, update.status)
 
     async def _hint(self, wanted: Wanted) -> str:
         unknown = {name for part in self._parts(wanted) for name in resource_names(part.template) if "/" in name}

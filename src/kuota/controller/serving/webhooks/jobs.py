@@ -11,7 +11,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.validation import pod_set_problems
-from kuota.controller.checks.multicluster.worker_clusters import Fleet
+from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
@@ -43,9 +43,9 @@ class JobHook:
         scope: Scope,
         default_queues: DefaultQueues,
         sizing: Sizing,
-        fleet: Fleet,
+        clusters: WorkerClusters,
     ) -> None:
-        self._fleet = fleet
+        self._clusters = clusters
         self._sizing = sizing
         self._client, self._caches, self._jobs = client, caches, jobs
         self._scope, self._default_queues = scope, default_queues
@@ -116,7 +116,7 @@ class JobHook:
         if (
             path
             and dig(job.obj, path, job.local_manager) == job.local_manager
-            and self._fleet.queue_check(namespace, queue)
+            and self._clusters.queue_check(namespace, queue)
         ):
             put(job.obj, path, MULTIKUEUE_CONTROLLER)
         return verdict
