@@ -94,3 +94,15 @@ def test_an_object_leaves_the_selector_though_a_later_version_was_read(space, cl
     client.hold_events = False
     add(space, informer, "last")
     assert cached(informer) == {"last"}
+
+
+def test_an_index_is_up_to_date_before_any_listener_hears(space, informer):
+    heard = []
+    informer.listeners.append(
+        lambda old, new: heard.append((index.count("f"), len(index.get("any")), len(index.keys())))
+    )
+    index = informer.index(lambda obj: [obj.metadata.name[0], "any"])
+    add(space, informer, "fourth")
+    space.delete(CONFIG_MAPS, "first")
+    space.delete(CONFIG_MAPS, "fourth")
+    eventually(lambda: heard == [(2, 2, 2), (1, 1, 2), (0, 0, 0)])

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
@@ -12,8 +12,10 @@ from msgspec import DecodeError, Raw, Struct, field, json
 from kuota.api.documents import Json
 from kuota.api.meta import Metadata, Object, Resource, object_key
 from kuota.kube.client import JSON, ApiError, Client
+from kuota.kube.index import Index
 from kuota.kube.workqueue import in_slices
 
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T", bound=Object)
 Listener = Callable[[T | None, T | None], None]  # the object before and after
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -72,9 +74,17 @@ class Informer(Generic[T]):
         self._list_as, self._watch_as = (METADATA_LIST, _METADATA_ITEM) if model is Object else (JSON, JSON)
         self.version = 0  # everything up to here has been seen
         self._in_doubt: set[str] = set()
+        self._indexes: list[Index[Any, T]] = []
 
     def get(self, namespace: str, name: str) -> T | None:
         return self.items.get(object_key(namespace, name))
+
+    def index(self, keys_of: Callable[[T], Iterable[K]]) -> Index[K, T]:
+        """An index of what is cached now and later. It is up to date before any listener hears of a change."""
+        self._indexes.append(index := Index(keys_of))
+        for obj in self.items.values():
+            self.tell(index.update, None, obj)
+        return index
 
     def subscribe(self, listener: Listener[T]) -> None:
         """Hear of every object that is cached now, and of every change after."""
@@ -231,6 +241,8 @@ class Informer(Generic[T]):
             self._notify(self.items.pop(key), None)
 
     def _notify(self, old: T | None, new: T | None) -> None:
+        for index in self._indexes:
+            self.tell(index.update, old, new)
         for listener in self.listeners:
             self.tell(listener, old, new)
 
