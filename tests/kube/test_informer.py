@@ -103,6 +103,6 @@ def test_an_index_is_up_to_date_before_any_listener_hears(space, informer):
     )
     index = informer.index(lambda obj: [obj.metadata.name[0], "any"])
     add(space, informer, "fourth")
-    space.delete(CONFIG_MAPS, "first")
-    space.delete(CONFIG_MAPS, "fourth")
+    space.delete("ConfigMap", "first")
+    space.delete("ConfigMap", "fourth")
     eventually(lambda: heard == [(2, 2, 2), (1, 1, 2), (0, 0, 0)])
