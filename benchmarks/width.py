@@ -115,7 +115,7 @@ def estimates(count, figures):
         world.scheduler.submit(info._replace(run_time=RunTime(600 + n * 37 % 7200, Basis.DECLARED)))
     world.settle()
     with timed(figures, "estimate every start"):
-        Forecast(world.scheduler, "main", world.now).run()
+        Forecast(world.scheduler.view, "main", world.now).run()
 
 
 def browse(cluster, space, workload, figures):

@@ -87,8 +87,8 @@ def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
 
 def test_a_spent_budget_says_when_it_starts_again():
     stage = Stage(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
-    cache, until = stage.sync.scheduler.cache, int(time.time()) + 86_400
-    cache.close(cache.queues["a"], until)
+    until = int(time.time()) + 86_400
+    stage.sync.scheduler.budgets.close("a", until)
     stage.submit("a", "it", gpus=1)
     assert "ClusterQueue a has spent its budget" in stage.story("a", "it")
     assert stage.explain("a", "it").start.time == stage.overview().waiting[0].start.time == render_time(until)
@@ -231,7 +231,7 @@ def test_before_submission():
     assert parse_time(waits.start.time) == pytest.approx(time.time() + 3600, abs=30)
     assert "It has no label kueue.x-k8s.io/queue-name" in stage.preview("a", job("x", None, gpus=1)).details[0]
     assert stage.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
-    assert stage.runs("a", "runs") and len(stage.sync.scheduler.entries) == 1
+    assert stage.runs("a", "runs") and len(stage.sync.scheduler.view.entries) == 1
 
 
 JUNK = st.sampled_from([None, [], {}, "x", -1, 1.5, True, [1], [{}], {"a": None}])

@@ -180,8 +180,8 @@ class RandomWorld(World):
         if self.stopping:  # The next release is at hand.
             return
         scheduler = self.scheduler
-        for queue in scheduler.cache.queues.values():
-            scheduler.state.wake(queue.tree)
+        for queue in scheduler.view.cluster_queues.values():
+            scheduler._state.wake(queue.tree)
         decisions = []
         while scheduler.has_work(self.now):
             decisions += scheduler.step(self.now)

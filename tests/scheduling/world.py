@@ -23,7 +23,7 @@ class World:
     def __init__(self, *objects, **settings):
         config = configuration(**settings)
         self.scheduler, self.calculator = Scheduler(config), RequestCalculator(config.resources)
-        self.scheduler.cache.set_namespace("ns", {})
+        self.scheduler.set_namespace("ns", {})
         self.now = 0
         self.infos, self.running, self.stopping = {}, {}, {}
         self.evictions, self.causes = Counter(), {}
@@ -35,7 +35,7 @@ class World:
             name = obj["metadata"]["name"]
             if obj["kind"] == "LocalQueue":
                 obj = {**obj, "metadata": {"name": name, "namespace": "ns"}}
-            self.scheduler.cache.apply(msgspec.convert(obj, getattr(queues, obj["kind"])), present)
+            self.scheduler.apply(msgspec.convert(obj, getattr(queues, obj["kind"])), present)
             if obj["kind"] == "ClusterQueue" and with_local_queue and present:
                 self.apply(kueue("LocalQueue", name, spec={"clusterQueue": name}))
 
@@ -97,4 +97,4 @@ class World:
         return self.running[name].pod_sets[0].replicas
 
     def reason(self, name):
-        return self.scheduler.reason(name)
+        return self.scheduler.view.reason(name)

@@ -10,13 +10,12 @@ from kuota.insight import words
 from kuota.insight.answers import Advice
 from kuota.insight.rehearsal import Outcome, Rehearsal
 from kuota.insight.scene import Scene, namespace_of
-from kuota.scheduling.capacity.quota import RESERVED
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import NoRoom, Reason, Shortage, Vacating
-from kuota.scheduling.state.queues import LocalQueueState
+from kuota.scheduling.view import RESERVED
 
 _MOST_CHOICES = 5  # of priority classes, and of LocalQueues
 
@@ -32,10 +31,7 @@ class Adviser:
         queues = dict(others[:_MOST_CHOICES]) | ({info.local_queue: own} if own else {})
         by_tree = {tree: Rehearsal(scene, queue) for tree, queue in {q.tree: q for q in queues.values()}.items()}
         self._rehearsals = {key: by_tree[queue.tree] for key, queue in queues.items()}  # by LocalQueue
-        local = scene.scheduler.cache.locals.get(info.local_queue)
-        self._inadmissible = info.inadmissible or scene.scheduler.cache.why_inadmissible(
-            local or LocalQueueState(info.local_queue)
-        )
+        self._inadmissible = info.inadmissible or scene.scheduler.why_inadmissible(info.local_queue)
         self._queue = scene.cluster_queues.get(own.name) if own else None
         self._free = {fr: own.free(fr, RESERVED) for fr in own.nominal} if own else {}
         self._unused = {fr: n - own.used[RESERVED].get(fr, 0) for fr, n in own.nominal.items()} if own else {}

@@ -11,20 +11,20 @@ from kuota.insight import record, words
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
 from kuota.insight.scene import Scene, in_order
 from kuota.insight.waiting import in_brief
-from kuota.scheduling.capacity.quota import QuotaPool
 from kuota.scheduling.model.usage import FlavorResource, Usage
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.reasons import WaitCode
+from kuota.scheduling.view import ClusterQueueState, QuotaPool
 
 
 def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 100) -> Overview:
     """With a namespace: its own jobs, and the trees that its LocalQueues lead into."""
-    cache = scene.scheduler.cache
+    view = scene.scheduler
     if namespace:
-        own = (local for key, local in cache.locals.items() if key.startswith(f"{namespace}/"))
-        pools: list[QuotaPool] = [queue for local in own if (queue := cache.queue_behind(local)) and queue.exists]
+        own = (key for key in view.local_queues if key.startswith(f"{namespace}/"))
+        pools: list[QuotaPool] = [queue for key in own if (queue := view.queue_behind(key)) and queue.exists]
     else:
-        pools = [queue for queue in cache.queues.values() if queue.exists]
-        pools += [cohort for name, cohort in cache.cohorts.items() if name in scene.cohorts]
+        pools = [queue for queue in view.cluster_queues.values() if queue.exists]
+        pools += [cohort for name, cohort in view.cohorts.items() if name in scene.cohorts]
     roots = sorted({[*pool.path_to_root()][-1] for pool in pools}, key=lambda root: root.name)
     lines = (in_order(pool) for root in roots for pool in root.subtree() if isinstance(pool, ClusterQueueState))
     places = {entry.info.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.inadmissible}
@@ -72,7 +72,7 @@ def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) ->
         code, message = reason.code, in_brief(reason)
     else:
         code, message = (
-            "PendingEvaluation",
+            WaitCode.PENDING_EVALUATION,
             "There is quota for it" if entry.reserved else "It has not had its turn yet",
         )
     return Row(

@@ -10,7 +10,7 @@ from kuota.scheduling.model.decisions import Admit, Grow, Preempt
 from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
 from kuota.scheduling.reasons import OTHERS_NOT_READY, Reason
 from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import ClusterQueueState
 
 
 class Outcome(NamedTuple):
@@ -33,7 +33,7 @@ class Rehearsal:
         scheduler, self._idle = self._idle or self._forecast.copy(), None
         scheduler.submit(info)
         if edited:
-            scheduler.cache.apply(edited)
+            scheduler.apply(edited)
         victims: set[str] = set()
         moved = edited is not None
         while scheduler.has_work(self._now):
@@ -45,16 +45,16 @@ class Rehearsal:
                     scheduler.submit(decision.info)
         if not moved:  # It serves for the next attempt too, which saves copying thousands of jobs.
             self._idle = scheduler
-        assignment = scheduler.entries[info.uid].reserved
+        assignment = scheduler.view.entries[info.uid].reserved
         if assignment and self._blocked:
             return Outcome(None, 0, OTHERS_NOT_READY)
-        return Outcome(assignment, len(victims), scheduler.reason(info.uid))
+        return Outcome(assignment, len(victims), scheduler.view.reason(info.uid))
 
     def estimate(self, info: WorkloadInfo) -> Estimate:
         """For a job that is not submitted yet."""
         scheduler = self._forecast.copy()
         scheduler.submit(info)
-        return Forecast(scheduler, self._queue, self._now).run([info.name])[info.name]
+        return Forecast(scheduler.view, self._queue, self._now).run([info.name])[info.name]
 
 
 def _admission_is_blocked(scene: Scene) -> bool:

@@ -8,15 +8,14 @@ from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, WorkloadPriorityC
 from kuota.api.workload import Workload
 from kuota.insight import words
 from kuota.scheduling.model.workloads import Entry, WorkloadInfo
-from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import ClusterQueueState, SchedulerView
 
 
 class Scene(NamedTuple):
     """A scheduler, and by key the objects that it was fed. Answers never change either."""
 
     config: Configuration
-    scheduler: Scheduler
+    scheduler: SchedulerView
     now: float
     workloads: Mapping[str, Workload]
     cohorts: Mapping[str, Cohort]
@@ -25,9 +24,7 @@ class Scene(NamedTuple):
     priority_classes: Mapping[str, WorkloadPriorityClass]
 
     def queue_of(self, info: WorkloadInfo) -> ClusterQueueState | None:
-        cache = self.scheduler.cache
-        local = cache.locals.get(info.local_queue)
-        queue = cache.queue_behind(local) if local else None
+        queue = self.scheduler.queue_behind(info.local_queue)
         return queue if queue and queue.exists else None
 
     def reserved(self, queue: ClusterQueueState) -> list[Entry]:

@@ -9,11 +9,10 @@ from kuota.api.workload import Workload
 from kuota.insight import record, words
 from kuota.insight.answers import Explanation, Holder, Lack, Start
 from kuota.insight.scene import Scene, in_order, namespace_of
-from kuota.scheduling.capacity.quota import RESERVED
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
-from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage, WaitCode
+from kuota.scheduling.view import RESERVED, ClusterQueueState
 
 _MOST_NAMED = 5
 _WHOM = {
@@ -33,7 +32,7 @@ def explain_wait(
         metadata=Metadata(meta.name, meta.namespace),
         job=words.job_name(workload),
         state="Waiting",
-        reason=reason.code if reason else "PendingEvaluation",
+        reason=reason.code if reason else WaitCode.PENDING_EVALUATION,
         cluster_queue=queue.name if queue else "",
         timeline=record.timeline(workload) if submitted else [],
     )

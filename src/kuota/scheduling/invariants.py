@@ -10,22 +10,22 @@ from kuota.scheduling.state.queues import ClusterQueueState
 
 def check_invariants(scheduler: Scheduler) -> None:
     scheduler.refresh()
-    cache = scheduler.cache
+    view = scheduler.view
     charged: dict[tuple[str, int], Counter[FlavorResource]] = {}
-    for entry in scheduler.entries.values():
-        local = cache.locals[entry.info.local_queue]
+    for entry in view.entries.values():
+        local = view.local_queues[entry.info.local_queue]
         assert (entry in local.reserved) == bool(entry.reserved) != (entry in local.waiting)
         for kind, assignment in ((PLANNED, entry.planned), (RESERVED, entry.reserved)):
             if assignment:
                 charged.setdefault((assignment.queue, kind), Counter()).update(assignment.usage)
-                queue = cache.queues[assignment.queue]
+                queue = view.cluster_queues[assignment.queue]
                 assert entry in (queue.reserved if kind == RESERVED else queue.planned)
                 assert entry.reserved or entry in queue.tree.preemptors
         if not (entry.planned or entry.reserved or entry.inadmissible):
-            waits_in = cache.queue_behind(local)
+            waits_in = view.queue_behind(local.key)
             assert waits_in and waits_in.pending.class_of(entry) and waits_in in waits_in.tree.active.waiting
 
-    for queue in cache.queues.values():
+    for queue in view.cluster_queues.values():
         for fr in (fr for fr in queue.used[PLANNED] if not queue.owns(fr)):
             assert all(pool in pool.parent.borrowers[fr] for pool in queue.path_to_root() if pool.parent)
 
@@ -38,6 +38,6 @@ def check_invariants(scheduler: Scheduler) -> None:
         assert kind == RESERVED or sum(over, Counter()) == +Counter(pool.borrowed), pool.name
         return usage
 
-    for pool in (*cache.queues.values(), *cache.cohorts.values()):
+    for pool in (*view.cluster_queues.values(), *view.cohorts.values()):
         for kind in (PLANNED, RESERVED) if pool.parent is None else ():
             usage_of(pool, kind)

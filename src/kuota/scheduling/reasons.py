@@ -1,4 +1,7 @@
-"""Why a Workload waits or is preempted. Conditions, Events and metrics all render these."""
+"""Why a Workload waits or is preempted, and why a queue is inactive.
+
+Conditions, Events and metrics all render these.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -26,6 +29,23 @@ class Preemption(StrEnum):
         }[self]
 
 
+class WaitCode(StrEnum):
+    """The reason of a waiting Workload's QuotaReserved condition."""
+
+    WAITING_FOR_QUOTA = "WaitingForQuota"
+    EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
+    NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+    PENDING_EVALUATION = "PendingEvaluation"
+    WAITING_FOR_FULL_SIZE = "WaitingForFullSize"
+    WAITING_FOR_PREEMPTED = "WaitingForPreemptedWorkloads"
+    WAITING_FOR_PODS_READY = "WaitingForPodsReady"
+    MISCONFIGURED = "Misconfigured"
+    SUSPENDED = "Suspended"
+    ADMISSION_GATED = "AdmissionGated"
+    BUDGET_SPENT = "BudgetSpent"
+    ADMISSION_REFUSED = "Inadmissible"  # the API server refused to store its admission
+
+
 class Shortage(NamedTuple):
     """A flavor has too little of a resource."""
 
@@ -36,8 +56,8 @@ class Shortage(NamedTuple):
     ceiling: int  # the most that the queue could ever get
 
     @property
-    def code(self) -> str:
-        return "ExceedsMaxQuota" if self.needed > self.ceiling else "WaitingForQuota"
+    def code(self) -> WaitCode:
+        return WaitCode.EXCEEDS_MAX_QUOTA if self.needed > self.ceiling else WaitCode.WAITING_FOR_QUOTA
 
     def __str__(self) -> str:
         needed, free, ceiling = (render(self.resource, n) for n in (self.needed, self.free, self.ceiling))
@@ -51,8 +71,8 @@ class Unsuitable(NamedTuple):
     problem: str
 
     @property
-    def code(self) -> str:
-        return "NoMatchingFlavor"
+    def code(self) -> WaitCode:
+        return WaitCode.NO_MATCHING_FLAVOR
 
     def __str__(self) -> str:
         return self.problem
@@ -62,9 +82,9 @@ FlavorProblem = Shortage | Unsuitable
 
 
 class Reason:
-    """Why a Workload waits. `code` is the reason of its QuotaReserved condition."""
+    """Why a Workload waits."""
 
-    code: str
+    code: WaitCode
     # Whether the wording goes stale as others come and go. Then only a new code is worth a write.
     volatile: ClassVar[bool] = True
 
@@ -73,7 +93,7 @@ class Reason:
 class Inadmissible(Reason):
     """Something other than quota keeps the Workload out of its ClusterQueue's pending queue."""
 
-    code: str
+    code: WaitCode
     message: str
     volatile: ClassVar[bool] = False
 
@@ -92,7 +112,12 @@ class NoRoom(Reason):
 
     def __post_init__(self) -> None:
         codes = {lack.code for lack in self.lacks}
-        self.code = next((c for c in ("WaitingForQuota", "ExceedsMaxQuota") if c in codes), "NoMatchingFlavor")
+        if WaitCode.WAITING_FOR_QUOTA in codes:
+            self.code = WaitCode.WAITING_FOR_QUOTA
+        elif WaitCode.EXCEEDS_MAX_QUOTA in codes:
+            self.code = WaitCode.EXCEEDS_MAX_QUOTA
+        else:
+            self.code = WaitCode.NO_MATCHING_FLAVOR
 
     def __str__(self) -> str:
         causes = list(map(str, self.lacks))
@@ -106,7 +131,7 @@ class Behind(Reason):
     """It has not been tried."""
 
     queue: str
-    code = "PendingEvaluation"
+    code = WaitCode.PENDING_EVALUATION
 
     def __str__(self) -> str:
         return f"A Workload ahead of it in ClusterQueue {self.queue} has to start first"
@@ -124,7 +149,7 @@ class AwaitingFullSize(Reason):
     """It could start small, but cannot resume, and so could not grow later."""
 
     free_at: float
-    code = "WaitingForFullSize"
+    code = WaitCode.WAITING_FOR_FULL_SIZE
 
     def __str__(self) -> str:
         return f"It waits for its full size, due at {render_time(self.free_at)}, since starting small would end later"
@@ -135,7 +160,7 @@ class Yielding(Reason):
     """There is room, but it is being kept for the head of another queue."""
 
     to_queue: str
-    code = "WaitingForQuota"
+    code = WaitCode.WAITING_FOR_QUOTA
 
     def __str__(self) -> str:
         return f"The quota that it would borrow is kept for the first Workload in ClusterQueue {self.to_queue}"
@@ -144,14 +169,14 @@ class Yielding(Reason):
 class Vacating(Reason):
     """It fits once the Workloads that are stopping have gone."""
 
-    code = "WaitingForPreemptedWorkloads"
+    code = WaitCode.WAITING_FOR_PREEMPTED
 
     def __str__(self) -> str:
         return "Its quota will be free when the pods of evicted Workloads have stopped"
 
 
 class OthersNotReady(Reason):
-    code = "WaitingForPodsReady"
+    code = WaitCode.WAITING_FOR_PODS_READY
 
     def __str__(self) -> str:
         return "Admission is blocked until the pods of every admitted Workload are ready"
@@ -159,3 +184,26 @@ class OthersNotReady(Reason):
 
 VACATING = Vacating()
 OTHERS_NOT_READY = OthersNotReady()
+
+
+class InactiveCode(StrEnum):
+    """The reason of an inactive ClusterQueue's Active condition."""
+
+    INVALID = "Invalid"
+    COHORT_CYCLE = "CohortCycle"
+    FLAVOR_NOT_FOUND = "FlavorNotFound"
+    TOPOLOGY_NOT_FOUND = "TopologyNotFound"
+    ADMISSION_CHECK_NOT_FOUND = "AdmissionCheckNotFound"
+    MULTIPLE_MULTIKUEUE_ADMISSION_CHECKS = "MultipleMultiKueueAdmissionChecks"
+    MULTIKUEUE_ADMISSION_CHECK_APPLIED_PER_FLAVOR = "MultiKueueAdmissionCheckAppliedPerFlavor"
+    MULTIKUEUE_WITH_PROVISIONING_REQUEST = "MultiKueueWithProvisioningRequest"
+    ADMISSION_CHECK_INACTIVE = "AdmissionCheckInactive"
+    TERMINATING = "Terminating"
+    STOPPED = "Stopped"
+
+
+class Inactive(NamedTuple):
+    """Why a ClusterQueue admits nothing."""
+
+    code: InactiveCode
+    message: str

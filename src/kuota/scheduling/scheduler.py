@@ -1,20 +1,26 @@
 """The one owner of all quota state. Tell it what happened, then `step` it while it is `busy`."""
 
 import math
+from collections.abc import Mapping
 from heapq import heappop, heappush
 from itertools import count
 
+from msgspec.structs import replace
+
 from kuota.api.config import Configuration
+from kuota.api.meta import Object
 from kuota.scheduling.capacity.quota import PLANNED
 from kuota.scheduling.cycle import Cycle
 from kuota.scheduling.model.decisions import Admit, Decision
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.pending.preemption_throttle import TICK_SECONDS
+from kuota.scheduling.policies.budgets import Budgets
 from kuota.scheduling.policies.growth import better_shapes
-from kuota.scheduling.reasons import VACATING, Reason
 from kuota.scheduling.state.queue_cache import QueueCache
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 from kuota.scheduling.state.scheduler_state import SchedulerState
+from kuota.scheduling.state.snapshot import TreeSnapshot
+from kuota.scheduling.view import SchedulerView
 
 # An alarm for a tree names one of its queues.
 _REVISIT, _TICK = "revisit/", "tick/"
@@ -22,19 +28,36 @@ _REVISIT, _TICK = "revisit/", "tick/"
 
 class Scheduler:
     def __init__(self, config: Configuration) -> None:
-        self.config = config
-        self.cache = QueueCache(config)
-        self.entries: dict[str, Entry] = {}  # by UID
-        self.state = SchedulerState(self.cache)
-        self._cycle = Cycle(self.state, config)
+        self._cache = QueueCache(config)
+        self._state = SchedulerState(self._cache)
+        self._entries = self._state.entries
+        self._cycle = Cycle(self._state, config)
+        self.budgets = Budgets(self._cache)
+        self.view = SchedulerView(config, self._state, self.budgets)
         self._arrivals = count()
         self._alarms: list[tuple[float, str]] = []  # a heap, for UIDs and for queues
         self._alarm_set: set[tuple[float, str]] = set()
 
+    @classmethod
+    def from_snapshot(cls, snapshot: TreeSnapshot) -> "Scheduler":
+        """One of its own, to ask what would happen. In it, pods are ready at once."""
+        copy = cls(replace(snapshot.config, wait_for_pods_ready=None))
+        copy._cache.restore(snapshot.queues)
+        for name, until in snapshot.closed.items():
+            copy.budgets.close(name, until)
+        for running in sorted(snapshot.running, key=lambda running: running.since):
+            copy.reserve(running.as_victim(), running.assignment, running.since[0], started=running.started)
+        for _, info in sorted(snapshot.waiting, key=lambda pair: pair[0]):
+            copy.submit(info)
+        for uid in snapshot.fair_share_losses.keys() & copy._entries.keys():
+            copy._entries[uid].fair_share_losses = snapshot.fair_share_losses[uid]
+        return copy
+
     @property
     def busy(self) -> bool:
         return (
-            bool(self.state.due or self.state.decisions or self._cycle.bulk_rejection.unexplained) or self.cache.stale
+            bool(self._state.due or self._state.decisions or self._cycle.bulk_rejection.unexplained)
+            or self._cache.stale
         )
 
     @property
@@ -47,14 +70,14 @@ class Scheduler:
 
     def step(self, now: float) -> list[Decision]:
         """Run one cycle in one tree, which is short enough not to hold up an event loop."""
-        state = self.state
+        state = self._state
         self.refresh()
         while self._alarms and self._alarms[0][0] <= now:
             at, uid = heappop(self._alarms)
             self._alarm_set.discard((at, uid))
-            if uid in self.entries:
-                self._on_workload_alarm(self.entries[uid], now)
-            elif queue := self.cache.queues.get(uid.partition("/")[2]):
+            if uid in self._entries:
+                self._on_workload_alarm(self._entries[uid], now)
+            elif queue := self._cache.queues.get(uid.partition("/")[2]):
                 self._on_tree_alarm(queue.tree, tick=uid.startswith(_TICK))
         if state.due:
             tree = next(iter(state.due))
@@ -69,9 +92,17 @@ class Scheduler:
             self._cycle.bulk_rejection.explain_some()
         decisions, state.decisions = state.decisions, []
         for decision in decisions:
-            if isinstance(decision, Admit) and decision.info.uid in self.entries:
-                self._plan_growth(self.entries[decision.info.uid])
+            if isinstance(decision, Admit) and decision.info.uid in self._entries:
+                self._plan_growth(self._entries[decision.info.uid])
         return decisions
+
+    def apply(self, obj: Object, present: bool = True) -> None:
+        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
+        self._cache.apply(obj, present)
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        """None is for one that has been deleted."""
+        self._cache.set_namespace(name, labels)
 
     def submit(self, info: WorkloadInfo) -> None:
         """The Workload waits: it is new, was edited, or has given its quota back."""
@@ -79,9 +110,9 @@ class Scheduler:
         if known and not entry.reserved and entry.info == info:
             return
         if entry.growing and entry.planned and self._may_keep_growth(entry, info):
-            self.state.reserve(entry, None)
+            self._state.reserve(entry, None)
             entry.info = info
-            self.state.await_growth(entry)
+            self._state.await_growth(entry)
             self._cycle.note_readiness(entry, ready=True)
             return
         before, evicted = entry.info, entry.reserved and not entry.planned
@@ -89,7 +120,7 @@ class Scheduler:
         entry.info, entry.holding_out = info, info.shrink_at > 0
         if entry.holding_out:
             self._set_alarm(info.shrink_at, info.uid)
-        self.state.enqueue(entry)
+        self._state.enqueue(entry)
         if not evicted:
             self._note_outside_change(before)
             self._note_outside_change(info)
@@ -106,7 +137,7 @@ class Scheduler:
     ) -> None:
         """The Workload holds quota, whether or not this scheduler gave it. `leaving` ones are stopping."""
         entry, _ = self._entry(info)
-        state = self.state
+        state = self._state
         if entry.info.local_queue != info.local_queue:
             self._vacate(entry)
         if entry.reserved is None:
@@ -115,7 +146,7 @@ class Scheduler:
         elif entry.planned is None:
             leaving = True  # A preemption stands, even before its record can be seen.
         elif info.priority < entry.info.priority:
-            state.wake(self.cache.queue(assignment.queue).tree)
+            state.wake(self._cache.queue(assignment.queue).tree)
         entry.info, entry.last_reason, entry.started = info, None, started or since
         if changed := (
             entry.reserved is None
@@ -130,54 +161,49 @@ class Scheduler:
     def occupy(self, info: WorkloadInfo) -> None:
         """Charge a job that runs without quota to every flavor that suits it, until it has been stopped."""
         self.refresh()
-        local = self.cache.locals.get(info.local_queue)
-        if local and (queue := self.cache.queue_behind(local)):
+        local = self._cache.locals.get(info.local_queue)
+        if local and (queue := self._cache.queue_behind(local)):
             assignment = self._cycle.assigner(Entry(info, 0), queue).cautious_assignment(info.shapes.listed[0])
             self.reserve(info, assignment, info.queued_at, leaving=True)
 
     def remove(self, uid: str) -> None:
         """The Workload has ended, is gone, or is out of the queue for now."""
         self.refresh()
-        if entry := self.entries.pop(uid, None):
+        if entry := self._entries.pop(uid, None):
             self._note_outside_change(entry.info)
             self._vacate(entry)
 
-    def reason(self, uid: str) -> Reason | None:
-        """Why a Workload waits, as of the last time that it was tried."""
-        entry = self.entries.get(uid)
-        if entry is None or entry.reserved:
-            return None
-        if entry.planned:
-            return VACATING
-        if (queue := self.state.pending_in.get(entry)) is None:
-            return entry.inadmissible
-        head, eq_class = queue.head(), queue.pending.class_of(entry)
-        parked = queue.timing.backfill and eq_class and head and eq_class.order < head.order
-        if queue.strict and head and head.entries[0] is not entry and not parked:
-            return queue.behind
-        return (eq_class.reason if eq_class else None) or entry.last_reason
+    def note_run_time(self, uid: str, local_queue: str, gpus: int, seconds: float) -> None:
+        """A job has succeeded. Jobs like it that declare no run time are expected to take as long."""
+        self._cache.history.note(uid, local_queue, gpus, seconds)
+
+    def start_sampling(self, now: float) -> None:
+        """For a clock that is not the one by which the LocalQueues were created."""
+        for local in self._cache.locals.values():
+            if local.recent_usage:
+                local.recent_usage.sampled_at = now
 
     def sample_usage(self, now: float) -> None:
         """Bring each LocalQueue's past usage up to date. Call it once every sampling interval."""
         self.refresh()
-        for queue in self.cache.queues.values():
+        for queue in self._cache.queues.values():
             for local in queue.locals.values() if queue.admission_fair_sharing else ():
                 assert local.recent_usage
                 local.recent_usage.sample([entry.reserved.usage for entry in local.reserved if entry.reserved], now)
-                self.state.changed.add(local)
-                self.state.wake(queue.tree)
+                self._state.changed.add(local)
+                self._state.wake(queue.tree)
 
     def take_changed(self) -> set[ClusterQueueState | LocalQueueState]:
         """The queues whose state changed since the last call."""
-        changed, self.state.changed = self.state.changed, set()
+        changed, self._state.changed = self._state.changed, set()
         return changed
 
     def refresh(self) -> None:
         """Let the edits to the queue cache take effect."""
-        if not self.cache.stale:
+        if not self._cache.stale:
             return
-        state = self.state
-        trees, locals_ = self.cache.refresh()
+        state = self._state
+        trees, locals_ = self._cache.refresh()
         rebuilt = {queue for tree in trees for queue in tree.queues}
         state.due = {tree: None for tree in state.due if rebuilt.isdisjoint(tree.queues)}
         again = [entry for local in locals_ for entry in local.waiting]
@@ -198,15 +224,15 @@ class Scheduler:
             state.enqueue(entry)
         state.changed.update(rebuilt, locals_)
         for local in locals_:
-            self.cache.prune(local)
+            self._cache.prune(local)
 
     def _may_keep_growth(self, entry: Entry, info: WorkloadInfo) -> bool:
         unchanged = (info.local_queue, info.shapes) == (entry.info.local_queue, entry.info.shapes)
-        local = self.state.local_of(entry)
+        local = self._state.local_of(entry)
         assert entry.planned
-        queue = self.cache.queue(entry.planned.queue)
+        queue = self._cache.queue(entry.planned.queue)
         overcommitted = any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage)
-        return unchanged and not (overcommitted or info.inadmissible or self.cache.why_inadmissible(local))
+        return unchanged and not (overcommitted or info.inadmissible or self._cache.why_inadmissible(local))
 
     def _plan_growth(self, entry: Entry) -> None:
         if entry.info.grow_after is not None and better_shapes(entry):
@@ -220,20 +246,20 @@ class Scheduler:
     def _on_tree_alarm(self, tree: CohortTree, tick: bool) -> None:
         if tick:
             tree.active.offer(tree.active.throttle.tick())
-            self.state.due[tree] = None
+            self._state.due[tree] = None
         else:
-            self.state.wake(tree)
+            self._state.wake(tree)
 
     def _on_workload_alarm(self, entry: Entry, now: float) -> None:
         """An alarm is never cancelled, so it may find that its reason has gone."""
-        state, info = self.state, entry.info
+        state, info = self._state, entry.info
         if entry.holding_out and now >= info.shrink_at and not (entry.reserved or entry.planned):
             state.dequeue(entry)
             entry.holding_out = False
             state.enqueue(entry)
         elif entry.planned and not entry.growing and better_shapes(entry):
             if now >= entry.since[0] + (info.grow_after or 0):
-                queue = self.cache.queue(entry.planned.queue)
+                queue = self._cache.queue(entry.planned.queue)
                 queue.growers[entry] = queue.tree.growing[queue] = state.due[queue.tree] = None
                 queue.tree.may_grow = True
         elif now >= info.shrink_at:
@@ -241,24 +267,24 @@ class Scheduler:
 
     def _entry(self, info: WorkloadInfo) -> tuple[Entry, bool]:
         self.refresh()
-        known = info.uid in self.entries
+        known = info.uid in self._entries
         if not known:
-            self.entries[info.uid] = Entry(info, next(self._arrivals))
-        return self.entries[info.uid], known
+            self._entries[info.uid] = Entry(info, next(self._arrivals))
+        return self._entries[info.uid], known
 
     def _vacate(self, entry: Entry) -> None:
-        self.state.dequeue(entry)
-        self.state.plan(entry, None)
-        self.state.reserve(entry, None)
+        self._state.dequeue(entry)
+        self._state.plan(entry, None)
+        self._state.reserve(entry, None)
         self._cycle.note_readiness(entry, ready=True)
-        self.cache.prune(self.state.local_of(entry))
+        self._cache.prune(self._state.local_of(entry))
 
     def _note_outside_change(self, info: WorkloadInfo) -> None:
         """A Workload came, changed or ended. Its queue may search for victims at once, and in its tree any two
         Workloads of which one has preempted the other may be matched again.
         """
-        local = self.cache.locals.get(info.local_queue)
-        if local and (queue := self.cache.queue_behind(local)):
+        local = self._cache.locals.get(info.local_queue)
+        if local and (queue := self._cache.queue_behind(local)):
             queue.tree.active.throttle.allow_now(queue)
             while queue.tree.recent_preemptions:
                 queue.tree.active.note_taken(queue.tree.recent_preemptions.popitem()[1])

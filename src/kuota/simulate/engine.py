@@ -14,7 +14,8 @@ from kuota.api.resizing import is_gpu
 from kuota.scheduling.forecast import Forecast
 from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
 from kuota.scheduling.model.workloads import WorkloadInfo
-from kuota.scheduling.policies.budgets import Budgets, Payer
+from kuota.scheduling.policies.budgets import Payer
+from kuota.scheduling.reasons import WaitCode
 from kuota.scheduling.scheduler import Scheduler
 from kuota.simulate.setups import Setup
 from kuota.simulate.trace import Trace, TraceJob
@@ -54,14 +55,14 @@ class Simulation:
         self._estimate = estimate
         self._restart_cost = restart_cost
         self._scheduler = scheduler = _scheduler_for(setup)
-        self._spending = Budgets(scheduler.cache)
+        self._budgets = scheduler.budgets
         sharing = setup.config.admission_fair_sharing
         self._sampling_interval = sharing.usage_sampling_interval if sharing else math.inf
-        infos = TraceWorkloads(setup, scheduler.cache, trace.source, resize)
+        infos = TraceWorkloads(setup, scheduler.view, trace.source, resize)
         self._runs = {job.name: JobRun(job, *infos.info(job), job.duration) for job in trace.jobs}
         quota = {
             name: sum(amount for (_, resource), amount in queue.nominal.items() if is_gpu(resource))
-            for name, queue in scheduler.cache.queues.items()
+            for name, queue in scheduler.view.cluster_queues.items()
         }
         self._result = Result(setup.name, list(self._runs.values()), quota)
         self._endings: list[tuple[float, str]] = []  # a heap; an entry is stale if its job was stopped
@@ -71,9 +72,7 @@ class Simulation:
         scheduler = self._scheduler
         arrivals = sorted(self._runs.values(), key=lambda run: (run.job.submit, run.job.line), reverse=True)
         now = arrivals[-1].job.submit
-        for local in scheduler.cache.locals.values():
-            if local.recent_usage:
-                local.recent_usage.sampled_at = now
+        scheduler.start_sampling(now)
         next_sample = now + self._sampling_interval
         next_review = math.inf  # of the budgets
         while (
@@ -97,33 +96,35 @@ class Simulation:
                     self._halt(run, now)
                     run.end = now
                     scheduler.remove(name)
-                    scheduler.cache.history.note(name, run.info.local_queue, run.gpus, now - run.started)
+                    scheduler.note_run_time(name, run.info.local_queue, run.gpus, now - run.started)
                     on_end()
             arrived = []
             while arrivals and arrivals[-1].job.submit <= now:
                 arrived.append(arrivals.pop())
                 self._enqueue(arrived[-1], now)
-            self._spending.enforce(now)
+            self._budgets.enforce(now)
             self._settle(now)
-            next_review = self._spending.enforce(now)
+            next_review = self._budgets.enforce(now)
             if not (arrivals or self._endings or self._awaits_budget()):
                 next_review = math.inf
             if self._estimate:
                 self._note_estimates([run for run in arrived if run.first_start is None], now)
             self._result.timeline.append((now, self._gpus_in_use, self._waiting))
         for run in self._runs.values():
-            run.stuck_because = "" if run.end is not None else str(scheduler.reason(run.job.name))
+            run.stuck_because = "" if run.end is not None else str(scheduler.view.reason(run.job.name))
         return self._result
 
     def _awaits_budget(self) -> bool:
-        budgets, entries = self._scheduler.cache.budgeted.values(), self._scheduler.entries.values()
+        budgets, entries = self._budgets.limits.values(), self._scheduler.view.entries.values()
         ever_opens = any(budgets) and all(budget.hours for budget in budgets)
-        return ever_opens and any(entry.inadmissible and entry.inadmissible.code == "BudgetSpent" for entry in entries)
+        return ever_opens and any(
+            entry.inadmissible and entry.inadmissible.code is WaitCode.BUDGET_SPENT for entry in entries
+        )
 
     def _note_estimates(self, waiting: list[JobRun], now: float) -> None:
         for queue in {run.cluster_queue for run in waiting}:
             runs = {run.job.name: run for run in waiting if run.cluster_queue == queue}
-            for name, estimate in Forecast(self._scheduler, queue, now).run(only=runs).items():
+            for name, estimate in Forecast(self._scheduler.view, queue, now).run(only=runs).items():
                 runs[name].estimated_start = estimate.start
 
     def _settle(self, now: float) -> None:
@@ -142,8 +143,8 @@ class Simulation:
             run.ends = run.working_from + run.left / _speed(run)
             heappush(self._endings, (run.ends, run.job.name))
             self._gpus_in_use += run.gpus
-            if self._scheduler.cache.budgeted:
-                self._spending.start(_payer(run), run.job.name, decision.assignment.usage, now)
+            if self._budgets.limits:
+                self._budgets.start(_payer(run), run.job.name, decision.assignment.usage, now)
             self._waiting -= 1
         elif isinstance(decision, Preempt | Grow) and run.ends is not None:
             run.preemptions += isinstance(decision, Preempt)
@@ -162,7 +163,7 @@ class Simulation:
         run.gpu_seconds += run.gpus * (now - run.started)
         self._gpus_in_use -= run.gpus
         run.ends = None
-        self._spending.stop(_payer(run), run.job.name, now)
+        self._budgets.stop(_payer(run), run.job.name, now)
 
 
 def _payer(run: JobRun) -> Payer:
@@ -180,7 +181,7 @@ def _scheduler_for(setup: Setup) -> Scheduler:
             obj.status.conditions = with_condition([], "Active", True, "Simulated", "", "", 0)
         if isinstance(obj, LocalQueue):
             name = obj.metadata.namespace
-            scheduler.cache.set_namespace(name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})})
-        scheduler.cache.apply(obj)
+            scheduler.set_namespace(name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})})
+        scheduler.apply(obj)
     scheduler.refresh()
     return scheduler

@@ -14,7 +14,7 @@ from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.model.run_times import Basis, RunTime
 from kuota.scheduling.model.shapes import Shapes
 from kuota.scheduling.model.workloads import WorkloadInfo
-from kuota.scheduling.state.queue_cache import QueueCache
+from kuota.scheduling.view import SchedulerView
 from kuota.simulate.setups import Setup
 from kuota.simulate.trace import TraceJob
 from kuota.sizing import offers, ranges
@@ -24,8 +24,8 @@ _LEEWAY = Leeway({MAIN: Freedom(fewest=1)})
 
 
 class TraceWorkloads:
-    def __init__(self, setup: Setup, queues: QueueCache, source: str, resize: bool) -> None:
-        self._setup, self._cache, self._source, self._resize = setup, queues, source, resize
+    def __init__(self, setup: Setup, view: SchedulerView, source: str, resize: bool) -> None:
+        self._setup, self._view, self._source, self._resize = setup, view, source, resize
         self._calculator = RequestCalculator(setup.config.resources)
         self._priorities = {
             obj.metadata.name: obj.value for obj in setup.objects if isinstance(obj, WorkloadPriorityClass)
@@ -58,12 +58,12 @@ class TraceWorkloads:
 
     def _find_local_queue(self, written: str) -> tuple[str, str]:
         name = written.lower()
-        found = [local for key, local in self._cache.locals.items() if name in (key, key.partition("/")[2])]
+        found = [local for key, local in self._view.local_queues.items() if name in (key, key.partition("/")[2])]
         if len(found) > 1:
             raise InvalidError(f"queue {written!r} could be any of {', '.join(local.key for local in found)}")
         if not found:
             raise InvalidError(f"{self._setup.name} has no LocalQueue {written[:100]!r}")
-        if inadmissible := self._cache.why_inadmissible(found[0]):
+        if inadmissible := self._view.why_inadmissible(found[0].key):
             raise InvalidError(f"in {self._setup.name}, this job could never start: {inadmissible}")
         assert found[0].spec
         return found[0].key, found[0].spec.cluster_queue or ""

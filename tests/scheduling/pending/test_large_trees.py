@@ -96,7 +96,7 @@ def test_a_job_that_keeps_losing_to_fair_sharing_is_protected_but_not_from_the_o
         world.end(name)
     world.submit("third", "small", gpus=1)
     assert world.evictions["loser"] == 2 and "protected until" in str(world.reason("third"))
-    assert Forecast(world.scheduler, "small", world.now).run()["third"].start == 1200
+    assert Forecast(world.scheduler.view, "small", world.now).run()["third"].start == 1200
     world.wait_until(1200)
     assert set(world.running) == {"third"}
     world.end("third")
@@ -115,7 +115,7 @@ def test_a_full_tree_settles_without_evicting_the_same_jobs_over_and_over():
         info = world.info(f"j{n}", f"q{rng.randrange(32)}", pods=rng.randint(1, 4), gpus=rng.choice([1, 2, 4]))
         world.scheduler.submit(info)
     world.settle()
-    assert max(entry.fair_share_losses for entry in world.scheduler.entries.values()) == 2
+    assert max(entry.fair_share_losses for entry in world.scheduler.view.entries.values()) == 2
 
 
 def test_a_long_queue_is_tried_again_when_a_protection_ends():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from kuota.scheduling.policies.budgets import DAY, Budgets, Payer
+from kuota.scheduling.policies.budgets import DAY, Payer
 from tests.builders import GPU, cluster_queue
 from tests.scheduling.world import World
 
@@ -12,8 +12,7 @@ from tests.scheduling.world import World
 @pytest.mark.parametrize("seed", range(10))
 def test_a_queue_is_closed_exactly_while_the_days_hours_are_spent(seed):
     rng, world, now = random.Random(seed), World(), 0
-    cache, budgets, runs = world.scheduler.cache, {}, []
-    spending = Budgets(cache)
+    spending, budgets, runs = world.scheduler.budgets, {}, []
     for number in range(300):
         now += rng.randrange(3 * 3600)
         name, roll = rng.choice("abc"), rng.random()
@@ -36,4 +35,4 @@ def test_a_queue_is_closed_exactly_while_the_days_hours_are_spent(seed):
             return sum(max(0, (run["end"] or now) - max(run["start"], now - now % DAY)) for run in own)
 
         spent = {queue for queue, hours in budgets.items() if hours and seconds_today(queue) >= hours * 3600}
-        assert {queue.name for queue in cache.closed} == spent
+        assert {name for name, q in world.scheduler.view.cluster_queues.items() if spending.closed_in(q.tree)} == spent

@@ -32,23 +32,23 @@ class Trial:
     def __init__(self, inventory: Inventory, generous: bool) -> None:
         """With `generous`, each cohort has members that are not in the inventory, and they lend without end."""
         self._scheduler = Scheduler(replace(inventory.config, wait_for_pods_ready=None))
-        cache = self._scheduler.cache
-        cache.set_namespace(_NAMESPACE, {})
+        scheduler = self._scheduler
+        scheduler.set_namespace(_NAMESPACE, {})
         for _, cohort in inventory.all(Cohort):
-            cache.apply(cohort)
+            scheduler.apply(cohort)
         for _, queue in inventory.all(ClusterQueue):
             name, spec = queue.metadata.name, queue.spec
             for flavor in spec.flavor_names:
-                cache.apply(inventory.get(ResourceFlavor, flavor) or ResourceFlavor(Metadata(flavor)))
+                scheduler.apply(inventory.get(ResourceFlavor, flavor) or ResourceFlavor(Metadata(flavor)))
             spec = replace(spec, namespace_selector=LabelSelector(), stop_policy="None", admission_checks_strategy=None)
-            cache.apply(ClusterQueue(Metadata(name), spec))
-            cache.apply(LocalQueue(Metadata(name, _NAMESPACE), LocalQueueSpec(name)))
+            scheduler.apply(ClusterQueue(Metadata(name), spec))
+            scheduler.apply(LocalQueue(Metadata(name, _NAMESPACE), LocalQueueSpec(name)))
             if generous and spec.cohort_name:
-                cache.apply(ClusterQueue(Metadata(f"{name}/lender"), _lender(spec)))
-        self._scheduler.refresh()
+                scheduler.apply(ClusterQueue(Metadata(f"{name}/lender"), _lender(spec)))
+        scheduler.refresh()
 
     def fault(self, queue: str) -> str | None:
-        inactive = self._scheduler.cache.queues[queue].inactive
+        inactive = self._scheduler.view.cluster_queues[queue].inactive
         return inactive.message if inactive else None
 
     def why_not(self, queue: str, shapes: Shapes) -> Reason | None:
@@ -57,7 +57,7 @@ class Trial:
         decisions = []
         while scheduler.busy:
             decisions += scheduler.step(0)
-        reason = None if any(isinstance(decision, Admit) for decision in decisions) else scheduler.reason("job")
+        reason = None if any(isinstance(decision, Admit) for decision in decisions) else scheduler.view.reason("job")
         scheduler.remove("job")
         return reason
 

@@ -29,7 +29,7 @@ from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.workloads.lifecycle import in_queue
 from kuota.kube.workqueue import SLICE_SECONDS
 from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
-from kuota.scheduling.reasons import Inadmissible
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 from kuota.scheduling.scheduler import Scheduler
 
 
@@ -125,7 +125,9 @@ class SchedulerSync:
 
     def set_aside(self, workload: Workload, refusal: str) -> None:
         """The API server has refused its admission outright, so others get the quota until `feed`."""
-        self._obstruct(workload, Inadmissible("Inadmissible", f"Its admission could not be written: {refusal}"))
+        self._obstruct(
+            workload, Inadmissible(WaitCode.ADMISSION_REFUSED, f"Its admission could not be written: {refusal}")
+        )
         self.stir()
 
     def note_mismatch(self, workload: Workload) -> None:
@@ -139,7 +141,7 @@ class SchedulerSync:
         """A mismatched Workload cannot catch up for now, so others get its quota."""
         for workload in self.workloads_of(job):
             if workload.metadata.uid in self._mismatched:
-                self._mismatched[workload.metadata.uid] = Inadmissible("Misconfigured", problem)
+                self._mismatched[workload.metadata.uid] = Inadmissible(WaitCode.MISCONFIGURED, problem)
                 self.feed_again(workload.metadata.key)
 
     def note_match(self, workload: Workload) -> None:
@@ -229,13 +231,13 @@ class SchedulerSync:
             self._remove(old.metadata.uid)
 
     def _feed_in_turn(self, job: JobRef | None, workload: Workload) -> None:
-        unseen = not workload.reservation and workload.metadata.uid not in self.scheduler.entries
+        unseen = not workload.reservation and workload.metadata.uid not in self.scheduler.view.entries
         if not (unseen and job and job in self.arrivals):
             self.feed(workload)
 
     def _let_in(self, job: JobRef) -> None:
         for workload in self.workloads_of(job):
-            if workload.metadata.uid not in self.scheduler.entries:
+            if workload.metadata.uid not in self.scheduler.view.entries:
                 self.infos.note_arrival(workload)
                 self._caches.workloads.tell(self._on_workload, None, workload)
 
@@ -249,18 +251,18 @@ class SchedulerSync:
         if old and new and _settings(old) == _settings(new):
             return  # Only the status changed, and kuota wrote that itself.
         if obj := new or old:
-            self.scheduler.cache.apply(obj, present=new is not None)
+            self.scheduler.apply(obj, present=new is not None)
             self._feed_soon(self._particular_to(obj))
 
     def _particular_to(self, edited: Object) -> set[str]:
-        cache, key = self.scheduler.cache, edited.metadata.key
+        view, key = self.scheduler.view, edited.metadata.key
         match edited:
             case Cohort():
                 return set()
             case LocalQueue():
-                locals_ = [cache.local(key)]
+                locals_ = [view.local_queue(key)]
             case ClusterQueue():
-                locals_ = list(cache.queues[key].locals.values()) if key in cache.queues else []
+                locals_ = list(view.cluster_queue(key).locals.values())
             case _:
                 return self._particular
         return self._particular & {entry.info.name for local in locals_ for entry in (*local.waiting, *local.reserved)}
@@ -274,7 +276,7 @@ class SchedulerSync:
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if (obj := new or old) and not (old and new and old.metadata.labels == new.metadata.labels):
-            self.scheduler.cache.set_namespace(obj.metadata.name, new.metadata.labels if new else None)
+            self.scheduler.set_namespace(obj.metadata.name, new.metadata.labels if new else None)
             self.stir()
 
     def _on_limit_range(self, old: LimitRange | None, new: LimitRange | None) -> None:
@@ -292,7 +294,7 @@ class SchedulerSync:
         self._measure_again("")
 
     def _measure_again(self, prefix: str) -> None:
-        waiting = (entry.info.name for entry in self.scheduler.entries.values() if not entry.reserved)
+        waiting = (entry.info.name for entry in self.scheduler.view.entries.values() if not entry.reserved)
         self._feed_soon({name for name in waiting if name.startswith(prefix)})
 
 

@@ -17,7 +17,7 @@ from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.model.run_times import Basis, RunTime
 from kuota.scheduling.model.shapes import Shapes
 from kuota.scheduling.model.workloads import AssignedPodSet, Assignment, WorkloadInfo
-from kuota.scheduling.reasons import Inadmissible
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 from kuota.sizing.offers import Offer
 
 _NO_SHAPES = Shapes(((),))
@@ -63,9 +63,9 @@ class WorkloadInfoBuilder:
                 raise InvalidError(problems)
             info = self._sized(info, workload)
         except InvalidError as error:
-            return info._replace(inadmissible=Inadmissible("Misconfigured", str(error)))
+            return info._replace(inadmissible=Inadmissible(WaitCode.MISCONFIGURED, str(error)))
         if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
-            return info._replace(inadmissible=Inadmissible("AdmissionGated", f"Admission is gated by {gates}"))
+            return info._replace(inadmissible=Inadmissible(WaitCode.ADMISSION_GATED, f"Admission is gated by {gates}"))
         return info._replace(inadmissible=self._clusters.why_inadmissible(workload) or info.inadmissible)
 
     def running(self, workload: Workload) -> tuple[WorkloadInfo, Assignment]:
@@ -102,7 +102,9 @@ class WorkloadInfoBuilder:
         if resizing.LEEWAY not in annotations:
             return info._replace(shapes=self.calculator.shapes(workload))
         if (offers := self._offers(workload)) is None:
-            return info._replace(inadmissible=Inadmissible("PendingEvaluation", "Its sizer is working out its shapes"))
+            return info._replace(
+                inadmissible=Inadmissible(WaitCode.PENDING_EVALUATION, "Its sizer is working out its shapes")
+            )
         info, eviction = _timed_by_sizer(info, offers), workload.status.true(EVICTED)
         patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
         patience = 0 if _stepped_down(workload) else patience

@@ -22,7 +22,7 @@ from kuota.controller.cluster.caches import Caches
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue, persist
 from kuota.scheduling.model.run_times import gpus_in
-from kuota.scheduling.policies.budgets import Account, Budgets, Payer
+from kuota.scheduling.policies.budgets import Account, Payer
 
 # Seconds between saves while jobs run. A job that is deleted takes its timestamps with it, so this much may be
 # lost if the controller dies.
@@ -37,8 +37,8 @@ class Billing:
         self, client: Client, config: Configuration, caches: Caches, sync: SchedulerSync, work: WorkQueue
     ) -> None:
         self._client, self._namespace, self._caches = client, config.namespace, caches
-        self._sync, self._work, self._cache = sync, work, sync.scheduler.cache
-        self._spending = Budgets(self._cache)
+        self._sync, self._work = sync, work
+        self._budgets = sync.scheduler.budgets
         self._unreadable: set[str] = set()
         self._loaded = False
 
@@ -64,57 +64,57 @@ class Billing:
                 self._unreadable.add(config_map.metadata.name)
                 continue
             days = {(day - EPOCH).days: used for day, used in record.days.items()}
-            self._spending.open(Payer(record.cluster_queue, record.local_queue), Account(days, record.through))
+            self._budgets.open(Payer(record.cluster_queue, record.local_queue), Account(days, record.through))
         self._loaded = True
 
     async def _save(self, payer: Payer) -> float | None:
-        account = self._spending.settle(payer, time.time())
+        account = self._budgets.settle(payer, time.time())
         days = {EPOCH + timedelta(day): {r: round(n, 3) for r, n in used.items()} for day, used in account.days.items()}
         if (record := UsageRecord(1, *payer, account.through, days)).name not in self._unreadable:
             await self._client.apply(CONFIG_MAPS, record.stored_in(self._namespace))
-        return self._pause_between_saves(payer) if payer in self._spending.running else None
+        return self._pause_between_saves(payer) if payer in self._budgets.running else None
 
     def _pause_between_saves(self, payer: Payer) -> float:
-        usual = _SAVE_BUDGETED_EVERY if self._spending.is_budgeted(payer) else _SAVE_EVERY
-        return max(usual, len(self._spending.running) / _SAVES_A_SECOND)
+        usual = _SAVE_BUDGETED_EVERY if self._budgets.is_budgeted(payer) else _SAVE_EVERY
+        return max(usual, len(self._budgets.running) / _SAVES_A_SECOND)
 
     async def _review(self, _: None) -> float | None:
         return self._enforce()
 
     def _enforce(self) -> float | None:
         """Returns the seconds until it is due again."""
-        due = self._spending.enforce(now := time.time())
+        due = self._budgets.enforce(now := time.time())
         self._sync.stir()
         return max(0.05, due - now) if due < math.inf else None
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:
-        if new and self._cache.budgeted and (old is None or old.metadata.annotations != new.metadata.annotations):
+        if new and self._budgets.limits and (old is None or old.metadata.annotations != new.metadata.annotations):
             self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         before, after = _charged_for(old), _charged_for(new)
         if before == after:
             return
-        now, spending = time.time(), self._spending
+        now, budgets = time.time(), self._budgets
         if old and before and not old.finished:
             ended = (new and _finished_at(new)) or now
-            spending.stop(before[0], old.metadata.uid, ended)
+            budgets.stop(before[0], old.metadata.uid, ended)
             self._note_change(before[0], stopped=True)
         if new and after:
             payer, since, *_ = after
             used, finished = assignment_of(new).usage, new.status.true(FINISHED)
             if not (finished and before):
-                spending.start(payer, new.metadata.uid, used, now if before and before[1] == since else since)
+                budgets.start(payer, new.metadata.uid, used, now if before and before[1] == since else since)
                 self._note_change(payer, stopped=False)
             if finished:
-                spending.stop(payer, new.metadata.uid, finished.since)
+                budgets.stop(payer, new.metadata.uid, finished.since)
             if finished and finished.reason == "Succeeded":
                 gpus = gpus_in(assignment_of(new, whole=True).usage)
-                self._cache.history.note(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
+                self._sync.scheduler.note_run_time(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
 
     def _note_change(self, payer: Payer, stopped: bool) -> None:
         pause = self._pause_between_saves(payer)
-        if self._cache.budgeted and self._spending.is_budgeted(payer):
+        if self._budgets.limits and self._budgets.is_budgeted(payer):
             pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else pause
             self._work.add(self._review, None, Lane.QUOTA, after=0.05)
         self._work.add(self._save, payer, Lane.NOTICES, after=pause)

@@ -37,16 +37,17 @@ from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import WorkloadInfo
+from kuota.scheduling.reasons import WaitCode
 
 _SIZER_SECONDS = 10
 # No estimate foresees the end of these waits.
 _OPEN_ENDED = (
-    "Misconfigured",
-    "Suspended",
-    "AdmissionGated",
-    "Inadmissible",
-    "ExceedsMaxQuota",
-    "NoMatchingFlavor",
+    WaitCode.MISCONFIGURED,
+    WaitCode.SUSPENDED,
+    WaitCode.ADMISSION_GATED,
+    WaitCode.ADMISSION_REFUSED,
+    WaitCode.EXCEEDS_MAX_QUOTA,
+    WaitCode.NO_MATCHING_FLAVOR,
     "Deactivated",
     "Deleting",
     "BackingOff",
@@ -136,7 +137,7 @@ class Explainer:
 
     async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
         self._sync.scheduler.refresh()
-        return await self._starts.of(filter(None, map(self._sync.scheduler.cache.queues.get, cluster_queues)))
+        return await self._starts.of(filter(None, map(self._sync.scheduler.view.cluster_queues.get, cluster_queues)))
 
     async def _read(self, namespace: str, manifest: Json) -> Job:
         group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
@@ -193,7 +194,7 @@ class Explainer:
         scheduler.refresh()
         return Scene(
             self._config,
-            scheduler,
+            scheduler.view,
             time.time(),
             caches.workloads.items,
             caches.cohorts.items,

@@ -26,7 +26,7 @@ from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
-from kuota.scheduling.reasons import Inadmissible
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 
 _CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
 _STALE_SECONDS = 30  # Time alone changes some answers.
@@ -37,7 +37,7 @@ class _UnseenClusters(WorkerClusters):
 
     def why_inadmissible(self, workload: Workload) -> Inadmissible | None:
         inadmissible = super().why_inadmissible(workload)
-        return None if inadmissible and inadmissible.code == "Suspended" else inadmissible
+        return None if inadmissible and inadmissible.code is WaitCode.SUSPENDED else inadmissible
 
 
 class Observer:

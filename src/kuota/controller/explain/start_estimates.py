@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from kuota.scheduling.forecast import Estimate, Forecast
 from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import ClusterQueueState
 
 _REST = 10  # A tree's estimates are reused for this many times as long as they took.
 
@@ -28,7 +28,9 @@ class StartEstimates:
 
     async def of(self, queues: Iterable[ClusterQueueState]) -> dict[str, Estimate]:
         """For all that wait in the trees of these queues, by the Workload's key."""
-        self._known = {name: known for name, known in self._known.items() if name in self._scheduler.cache.queues}
+        self._known = {
+            name: known for name, known in self._known.items() if name in self._scheduler.view.cluster_queues
+        }
         trees = {name: self._known.setdefault(name, _Known()) for name in {q.tree.queues[0].name for q in queues}}
         for name, known in trees.items():
             if known.task is None and time.monotonic() > known.good_until:
@@ -41,8 +43,9 @@ class StartEstimates:
         try:
             async with self._turn:
                 began = time.monotonic()
-                if queue in self._scheduler.cache.queues:
-                    known.estimates = await asyncio.to_thread(Forecast(self._scheduler, queue, time.time()).run)
+                self._scheduler.refresh()
+                if queue in self._scheduler.view.cluster_queues:
+                    known.estimates = await asyncio.to_thread(Forecast(self._scheduler.view, queue, time.time()).run)
                 known.good_until = time.monotonic() + _REST * (time.monotonic() - began)
         finally:
             known.task = None

@@ -18,10 +18,9 @@ from kuota.api.queues import (
 )
 from kuota.api.times import render_time
 from kuota.api.workload import ADMITTED, Workload
-from kuota.scheduling.capacity.quota import QuotaPool
 from kuota.scheduling.model.usage import FlavorResource
 from kuota.scheduling.model.workloads import Entry
-from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
+from kuota.scheduling.view import ClusterQueueState, LocalQueueState, QuotaPool
 
 _INFINITE_SHARE = 2**63 - 1
 

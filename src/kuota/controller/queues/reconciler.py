@@ -24,7 +24,7 @@ from kuota.controller.cluster.caches import Caches
 from kuota.controller.queues import queue_status as queue_report
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import ClusterQueueState
 
 _WRITES_A_SECOND = 10
 _BURST = 100
@@ -42,7 +42,7 @@ class _Target(NamedTuple):
 class QueueReconciler:
     def __init__(self, config: Configuration, caches: Caches, sync: SchedulerSync, work: WorkQueue) -> None:
         self._config, self._caches, self._sync, self._work = config, caches, sync, work
-        self._cache = sync.scheduler.cache
+        self._view = sync.scheduler.view
         self._stale: dict[_Target, None] = {}
         self._news = asyncio.Event()
         self._allowance = float(_BURST)
@@ -101,9 +101,9 @@ class QueueReconciler:
         if not meta.deletion_timestamp:
             return meta.finalizers if names.IN_USE in meta.finalizers else (*others, names.IN_USE)
         if isinstance(obj, ClusterQueue):
-            in_use = bool(self._cache.queue(meta.name).reserved)
+            in_use = bool(self._view.cluster_queue(meta.name).reserved)
         else:
-            specs = [queue.spec for queue in self._cache.queues.values()]
+            specs = [queue.spec for queue in self._view.cluster_queues.values()]
             named = (s.flavor_names if isinstance(obj, ResourceFlavor) else [r.name for r in s.checks] for s in specs)
             in_use = any(meta.name in listed for listed in named)
         return meta.finalizers if in_use else others
@@ -116,16 +116,16 @@ class QueueReconciler:
         )
         match obj:
             case ClusterQueue():
-                queue = self._cache.queue(obj.metadata.name)
+                queue = self._view.cluster_queue(obj.metadata.name)
                 return queue_report.cluster_queue_status(
                     obj, queue, queue_report.tally(queue.reserved, workloads), fair, now
                 )
             case LocalQueue():
-                local = self._cache.local(obj.metadata.key)
+                local = self._view.local_queue(obj.metadata.key)
                 held = queue_report.tally(local.reserved, workloads)
-                return queue_report.local_queue_status(obj, local, self._cache.queue_behind(local), held, now)
+                return queue_report.local_queue_status(obj, local, self._view.queue_behind(local.key), held, now)
             case Cohort() if fair:
-                return CohortStatus(ShareStatus(queue_report.weighted_share(self._cache.cohorts[obj.metadata.name])))
+                return CohortStatus(ShareStatus(queue_report.weighted_share(self._view.cohorts[obj.metadata.name])))
         return None
 
     def _collect_changes(self) -> None:

@@ -14,7 +14,7 @@ from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
 from kuota.kube.client import ApiError
 from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import ClusterQueueState
 
 _DEFAULT_LIMIT = 1000
 _LONGEST_NUMBER = 18  # digits
@@ -51,7 +51,7 @@ class Visibility:
     def _summary(self, call: Call, cluster_queue: str, only: str = "") -> Json:
         offset, limit = _number(call, "offset"), _number(call, "limit") or _DEFAULT_LIMIT
         self._scheduler.refresh()
-        queue = self._scheduler.cache.queues.get(cluster_queue)
+        queue = self._scheduler.view.cluster_queues.get(cluster_queue)
         if queue is None or not queue.exists:
             raise ApiError(404, f"ClusterQueue {cluster_queue} does not exist")
         return {"items": [self._item(*place) for place in islice(_places(queue, only), offset, offset + limit)]}

@@ -12,19 +12,18 @@ from kuota.api.config import Configuration
 from kuota.api.meta import object_key
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.queues import queue_status as queue_report
-from kuota.scheduling.capacity.quota import QuotaPool
 from kuota.scheduling.model.usage import FlavorResource
 from kuota.scheduling.model.workloads import Entry
-from kuota.scheduling.scheduler import Scheduler
-from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
+from kuota.scheduling.reasons import InactiveCode, WaitCode
+from kuota.scheduling.view import ClusterQueueState, LocalQueueState, QuotaPool, SchedulerView
 
 Labels = dict[str, str]
 Sample = tuple[str, Labels, float]
 
 
 class Gauges:
-    def __init__(self, config: Configuration, caches: Caches, scheduler: Scheduler) -> None:
-        self._config, self._caches, self._scheduler = config, caches, scheduler
+    def __init__(self, config: Configuration, caches: Caches, view: SchedulerView) -> None:
+        self._config, self._caches, self._view = config, caches, view
         self._build = {"version": version("kuota"), "python": platform.python_version()}
         self.leading = False
         self.own: dict[str, Callable[[], float]] = {"leader": lambda: self.leading}  # served as kuota_NAME
@@ -57,7 +56,7 @@ class Gauges:
         return families.values()
 
     def _queues(self) -> list[ClusterQueueState]:
-        return [queue for queue in self._scheduler.cache.queues.values() if queue.exists]
+        return [queue for queue in self._view.cluster_queues.values() if queue.exists]
 
     def _oldest_waits(self) -> Iterator[Sample]:
         for queue in self._queues():
@@ -75,19 +74,25 @@ class Gauges:
             yield from _labelled("", {"cluster_queue": queue.name}, self._of_cluster_queue(queue, held, finished))
             for cohort in queue.parent.path_to_root() if queue.parent else ():
                 below.setdefault(cohort, []).append(held)
-        for local in self._scheduler.cache.locals.values():
+        for local in self._view.local_queues.values():
             namespace, _, name = local.key.partition("/")
             if self.covers(namespace, name):
                 labels = {"name": name, "namespace": namespace}
                 yield from _labelled("local_queue_", labels, self._of_local_queue(local, finished))
-        for cohort in self._scheduler.cache.cohorts.values():
+        for cohort in self._view.cohorts.values():
             yield from _labelled("cohort_", {"cohort": cohort.name}, _of_cohort(cohort, below.get(cohort, [])))
 
     def _of_cluster_queue(
         self, queue: ClusterQueueState, held: queue_report.Tally, finished: Counter[str]
     ) -> Iterator[Sample]:
         yield from self._of_any_queue(list(queue.locals.values()), held, finished, {})
-        state = "active" if not queue.inactive else "terminating" if queue.inactive.code == "Terminating" else "pending"
+        state = (
+            "active"
+            if not queue.inactive
+            else "terminating"
+            if queue.inactive.code is InactiveCode.TERMINATING
+            else "pending"
+        )
         for status in ("pending", "active", "terminating"):
             yield "cluster_queue_status", {"status": status}, status == state
         yield "cluster_queue_info", _ancestry(queue), 1
@@ -111,11 +116,11 @@ class Gauges:
             yield "cluster_queue_resource_pending", {"resource": resource}, _in_base_units(resource, amount)
 
     def _of_local_queue(self, local: LocalQueueState, finished: Counter[str]) -> Iterator[Sample]:
-        queue = self._scheduler.cache.queue_behind(local)
+        queue = self._view.queue_behind(local.key)
         behind = {"cluster_queue": (local.spec and local.spec.cluster_queue) or ""}
         held = queue_report.tally(local.reserved, self._caches.workloads.items)
         yield from self._of_any_queue([local], held, finished, behind)
-        active = self._scheduler.cache.why_inadmissible(local) is None
+        active = self._view.why_inadmissible(local.key) is None
         for status in ("True", "False", "Unknown"):
             yield "status", {"active": status}, status == str(active)
         if queue:
@@ -127,9 +132,9 @@ class Gauges:
     def _of_any_queue(
         self, locals_: list[LocalQueueState], held: queue_report.Tally, finished: Counter[str], behind: Labels
     ) -> Iterator[Sample]:
-        reasons = (self._scheduler.reason(entry.info.uid) for entry in _waiting(locals_))
-        causes = Counter(reason.code if reason else "PendingEvaluation" for reason in reasons)
-        untried = causes["PendingEvaluation"]
+        reasons = (self._view.reason(entry.info.uid) for entry in _waiting(locals_))
+        causes = Counter(reason.code if reason else WaitCode.PENDING_EVALUATION for reason in reasons)
+        untried = causes[WaitCode.PENDING_EVALUATION]
         yield "pending_workloads", {"status": "active"}, untried
         yield "pending_workloads", {"status": "inadmissible"}, causes.total() - untried
         for cause, count in causes.items():

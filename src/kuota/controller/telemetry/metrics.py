@@ -62,7 +62,7 @@ class Metrics:
     def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sync: SchedulerSync) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._caches, self._jobs, self._sync = caches, jobs, sync
-        self.gauges = Gauges(config, caches, sync.scheduler)
+        self.gauges = Gauges(config, caches, sync.scheduler.view)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self.gauges)
@@ -134,7 +134,7 @@ class Metrics:
             self._record("admission_wait_time_seconds", labels, waited)
             if new.status.admission_checks:
                 self._record("admission_checks_wait_time_seconds", labels, _age(QUOTA_RESERVED, new))
-            queue = self._sync.scheduler.cache.queues.get(labels["cluster_queue"])
+            queue = self._sync.scheduler.view.cluster_queues.get(labels["cluster_queue"])
             for cohort in queue.parent.path_to_root() if queue and queue.parent else ():
                 self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
         if _became(PODS_READY, old, new):

@@ -17,6 +17,7 @@ from kuota.jobs.templates import same_sizes
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.model.decisions import Decision, Wait
+from kuota.scheduling.reasons import WaitCode
 
 # A wait that is over this soon is not worth a write.
 _PATIENCE = 0.25
@@ -103,7 +104,7 @@ class WorkloadReconciler:
         if not meta.owner_references and update.status.admission and update.status.true(EVICTED):
             update.release()  # There are no pods to wait for.
         if not update.changed:
-            if situation.reason and situation.reason.code == "Inadmissible":
+            if situation.reason and situation.reason.code is WaitCode.ADMISSION_REFUSED:
                 return self._try_again(workload)
             return due
         if situation.pods_ready and not update.status.condition(PODS_READY) and self._jobs.job_of(workload):
@@ -118,7 +119,7 @@ class WorkloadReconciler:
                 sync.attempted.discard(meta.uid)
             if error.refused and first_attempt and self._workloads.items.get(meta.key) is workload:
                 sync.set_aside(workload, str(error))
-            elif error.refused and situation.reason and situation.reason.code == "Inadmissible":
+            elif error.refused and situation.reason and situation.reason.code is WaitCode.ADMISSION_REFUSED:
                 return self._try_again(workload)
             raise
         return due
@@ -142,11 +143,11 @@ class WorkloadReconciler:
             else local and local.spec.cluster_queue
         )
         queue = self._caches.cluster_queues.get("", name or "")
-        entry = sync.scheduler.entries.get(uid)
+        entry = sync.scheduler.view.entries.get(uid)
         return Situation(
             admit,
             sync.evictions.get(uid),
-            sync.scheduler.reason(uid),
+            sync.scheduler.view.reason(uid),
             entry.info.shapes.listed[0] if entry else (),
             queue.spec.checks if queue else [],
             {type(obj).__name__: obj.spec.stop_policy for obj in (local, queue) if obj},
@@ -187,8 +188,8 @@ class WorkloadReconciler:
 
     def _on_queue(self, old: Object | None, new: ClusterQueue | LocalQueue | None) -> None:
         if old and new and old.metadata.generation != new.metadata.generation:
-            cache = self._sync.scheduler.cache
-            queue = cache.queue(new.metadata.name) if isinstance(new, ClusterQueue) else cache.local(new.metadata.key)
+            view, key = self._sync.scheduler.view, new.metadata.key
+            queue = view.cluster_queue(key) if isinstance(new, ClusterQueue) else view.local_queue(key)
             for entry in queue.reserved:
                 self._enqueue(entry.info.name, urgent=True)
 

@@ -1,13 +1,14 @@
 """Counts the resource-hours of each LocalQueue, and closes the queues whose budgets are spent."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kuota.api.timing import Budget
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.state.queue_cache import QueueCache
-from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
+from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 
 DAY = 86_400
 KEPT_DAYS = 400
@@ -50,6 +51,19 @@ class Budgets:
         self.running: dict[Payer, dict[str, _Run]] = {}  # by UID within
         self._payers: dict[str, list[Payer]] = {}  # by a ClusterQueue's name, and by a LocalQueue's key
         self._reviews: dict[ClusterQueueState | LocalQueueState, _Review] = {}  # those that still stand
+
+    @property
+    def limits(self) -> Mapping[ClusterQueueState | LocalQueueState, Budget]:
+        return self._cache.budgeted
+
+    def close(self, name: str, until: float | None) -> None:
+        """Keep new Workloads out of a ClusterQueue, or a LocalQueue by its key; or, with None, let them in again."""
+        self._cache.close(self._cache.locals.get(name) or self._cache.queues[name], until)
+
+    def closed_in(self, tree: CohortTree) -> dict[str, float]:
+        """Until when, by the names that `close` takes."""
+        names = {name for queue in tree.queues for name in (queue.name, *queue.locals)}
+        return {name: until for queue, until in self._cache.closed.items() if (name := _name_of(queue)) in names}
 
     def open(self, payer: Payer, account: Account) -> None:
         if payer not in self.accounts:
@@ -115,10 +129,14 @@ class Budgets:
     ) -> tuple[float, float]:
         """Unit-seconds since `start`, and how many more each second."""
         spent = rate = 0.0
-        for payer in self._payers.get(queue.name if isinstance(queue, ClusterQueueState) else queue.key, ()):
+        for payer in self._payers.get(_name_of(queue), ()):
             days = self.settle(payer, now).days
             for day in range(int(start // DAY), int(now // DAY) + 1):
                 spent += sum(n for resource, n in days.get(day, {}).items() if budget.counts(resource))
             for run in self.running.get(payer, {}).values():
                 rate += sum(n for resource, n in run.amounts.items() if budget.counts(resource))
         return spent, rate
+
+
+def _name_of(queue: ClusterQueueState | LocalQueueState) -> str:
+    return queue.name if isinstance(queue, ClusterQueueState) else queue.key

@@ -14,22 +14,21 @@ from kuota.scheduling.capacity.flavors import Flavor
 from kuota.scheduling.capacity.quota import QuotaPool, recompute
 from kuota.scheduling.model.run_times import RunHistory
 from kuota.scheduling.pending.admission_fair_sharing import DecayingUsage
-from kuota.scheduling.reasons import Inadmissible
+from kuota.scheduling.reasons import Inactive, InactiveCode, Inadmissible, WaitCode
 from kuota.scheduling.state import inactive
-from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, Inactive, LocalQueueState
+from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 
 K = TypeVar("K")
 T = TypeVar("T")
 
 
-class TreeSnapshot(NamedTuple):
-    """All that it takes to rebuild one tree elsewhere."""
+class QueueSnapshot(NamedTuple):
+    """All that it takes to rebuild the queues of one tree elsewhere."""
 
     objects: list[Object]
     namespaces: dict[str, Mapping[str, str]]
     history: RunHistory
     recent_usage: dict[str, DecayingUsage]
-    closed: list[tuple[float, str]]  # until when; a ClusterQueue's name, or a LocalQueue's key
 
 
 class QueueCache:
@@ -98,25 +97,27 @@ class QueueCache:
         namespace, _, name = local.key.partition("/")
         queue = self.queue_behind(local)
         if not name:
-            return Inadmissible("Misconfigured", "It names no LocalQueue; set the label kueue.x-k8s.io/queue-name")
+            return Inadmissible(
+                WaitCode.MISCONFIGURED, "It names no LocalQueue; set the label kueue.x-k8s.io/queue-name"
+            )
         if local.spec is None:
-            return Inadmissible("Misconfigured", f"LocalQueue {name} does not exist in namespace {namespace}")
+            return Inadmissible(WaitCode.MISCONFIGURED, f"LocalQueue {name} does not exist in namespace {namespace}")
         if local.spec.stop_policy != "None":
-            return Inadmissible("Suspended", f"LocalQueue {name} is stopped")
+            return Inadmissible(WaitCode.SUSPENDED, f"LocalQueue {name} is stopped")
         if queue is None or not queue.exists:
-            return Inadmissible("Misconfigured", f"ClusterQueue {local.spec.cluster_queue} does not exist")
+            return Inadmissible(WaitCode.MISCONFIGURED, f"ClusterQueue {local.spec.cluster_queue} does not exist")
         if queue.inactive:
-            return Inadmissible("Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
+            return Inadmissible(WaitCode.SUSPENDED, f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
         selector, labels = queue.spec.namespace_selector, self._namespaces.get(namespace)
         if selector is None or labels is None or not selector.matches(labels):
             return Inadmissible(
-                "Misconfigured",
+                WaitCode.MISCONFIGURED,
                 f"The namespaceSelector of ClusterQueue {queue.name} does not select {namespace}",
             )
         for payer, called in ((local, f"LocalQueue {name}"), (queue, f"ClusterQueue {queue.name}")):
             if until := self.closed.get(payer):
                 spent = f"{called} has spent its budget of {self.budgeted[payer]}"
-                return Inadmissible("BudgetSpent", f"{spent}; the next period begins at {render_time(until)}")
+                return Inadmissible(WaitCode.BUDGET_SPENT, f"{spent}; the next period begins at {render_time(until)}")
         return None
 
     def close(self, queue: ClusterQueueState | LocalQueueState, until: float | None) -> None:
@@ -127,7 +128,7 @@ class QueueCache:
                 queue.locals.values() if isinstance(queue, ClusterQueueState) else [queue]
             )
 
-    def snapshot(self, tree: CohortTree) -> TreeSnapshot:
+    def snapshot(self, tree: CohortTree) -> QueueSnapshot:
         locals_ = [local for queue in tree.queues for local in queue.locals.values()]
         keys: list[tuple[type, str]] = [(ResourceFlavor, name) for name in self.flavors]
         keys += [(AdmissionCheck, name) for name in self._checks]
@@ -135,24 +136,20 @@ class QueueCache:
             (ClusterQueue if isinstance(pool, ClusterQueueState) else Cohort, pool.name) for pool in tree.root.subtree()
         ]
         keys += [(LocalQueue, local.key) for local in locals_]
-        names: dict[ClusterQueueState | LocalQueueState, str] = {queue: queue.name for queue in tree.queues}
-        names.update({local: local.key for local in locals_})
-        return TreeSnapshot(
+        return QueueSnapshot(
             [self._objects[key] for key in keys if key in self._objects],
             dict(self._namespaces),
             self.history.snapshot([local.key for local in locals_]),
             {local.key: local.recent_usage.copy() for local in locals_ if local.recent_usage},
-            [(until, names[queue]) for queue, until in self.closed.items() if queue in names],
         )
 
-    def restore(self, snapshot: TreeSnapshot) -> None:
+    def restore(self, snapshot: QueueSnapshot) -> None:
         """Fill an empty queue cache."""
         self._namespaces, self.history = snapshot.namespaces, snapshot.history
         for obj in snapshot.objects:
             self.apply(obj)
         for key, recent_usage in snapshot.recent_usage.items():
             self.locals[key].recent_usage = recent_usage.copy()
-        self.closed = {self.locals.get(name) or self.queues[name]: until for until, name in snapshot.closed}
 
     def refresh(self) -> tuple[list[CohortTree], list[LocalQueueState]]:
         """Rebuild what the edits touched. Returns the new trees, and the LocalQueues to look at again."""
@@ -186,9 +183,9 @@ class QueueCache:
         queue.set_quota(*(([], None) if queue.own_problem else (spec.resource_groups, spec.fair_sharing)))
         queue.timing = self._read_timing(queue, obj)
         if obj and obj.metadata.deletion_timestamp:
-            queue.own_problem = Inactive("Terminating", "it is being deleted")
+            queue.own_problem = Inactive(InactiveCode.TERMINATING, "it is being deleted")
         elif spec.stop_policy != "None":
-            queue.own_problem = Inactive("Stopped", f"its stopPolicy is {spec.stop_policy}")
+            queue.own_problem = Inactive(InactiveCode.STOPPED, f"its stopPolicy is {spec.stop_policy}")
         mode = spec.admission_scope.admission_mode if spec.admission_scope else ""
         queue.admission_fair_sharing = self._fair_sharing is not None and mode == "UsageBasedAdmissionFairSharing"
         self._edited[queue] = None

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from kuota.api.queues import ClusterQueueSpec, LocalQueueSpec
 from kuota.scheduling.capacity.flavors import Flavor
@@ -12,14 +11,7 @@ from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.pending.active_queues import ActiveQueues
 from kuota.scheduling.pending.admission_fair_sharing import DecayingUsage
 from kuota.scheduling.pending.pending_queue import EquivalenceClass, PendingQueue
-from kuota.scheduling.reasons import Behind, MayNotPass, Reason
-
-
-class Inactive(NamedTuple):
-    """Why a ClusterQueue admits nothing. `code` is the reason of its Active condition."""
-
-    code: str
-    message: str
+from kuota.scheduling.reasons import Behind, Inactive, MayNotPass, Reason
 
 
 @dataclass(eq=False)

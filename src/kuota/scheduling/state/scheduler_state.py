@@ -6,16 +6,17 @@ from kuota.scheduling.model.run_times import RunTime, gpus_in
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.pending.pending_queue import EquivalenceClass
-from kuota.scheduling.reasons import NoRoom, Reason
+from kuota.scheduling.reasons import NoRoom, Reason, WaitCode
 from kuota.scheduling.state.queue_cache import QueueCache
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 
-_HOPELESS = ("ExceedsMaxQuota", "NoMatchingFlavor")
+_HOPELESS = (WaitCode.EXCEEDS_MAX_QUOTA, WaitCode.NO_MATCHING_FLAVOR)
 
 
 class SchedulerState:
     def __init__(self, cache: QueueCache) -> None:
         self.cache = cache
+        self.entries: dict[str, Entry] = {}  # by UID
         self.due: dict[CohortTree, None] = {}  # trees that need a cycle
         self.decisions: list[Decision] = []
         self.changed: set[ClusterQueueState | LocalQueueState] = set()  # whose counts or usage changed

@@ -15,7 +15,7 @@ from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.cluster.caches import Caches
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.reasons import Inadmissible
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 
 
 class WorkerClusters:
@@ -71,15 +71,17 @@ class WorkerClusters:
             return None  # That is the first thing to tell its owner.
         if (check := self.queue_check(meta.namespace, workload.spec.queue_name)) is None:
             return Inadmissible(
-                "Misconfigured", f"{asked}, but its ClusterQueue has no MultiKueue check, and allows no cluster"
+                WaitCode.MISCONFIGURED, f"{asked}, but its ClusterQueue has no MultiKueue check, and allows no cluster"
             )
         if not (allowed := self.allowed(workload, check.metadata.name)):
             return Inadmissible(
-                "Misconfigured",
+                WaitCode.MISCONFIGURED,
                 f"{asked}, but its ClusterQueue allows only {', '.join(self._authorised(check) or ['none'])}",
             )
         if all(map(self.in_trouble, allowed)):
-            return Inadmissible("Suspended", f"{asked}, and waits because {', '.join(allowed)} cannot be reached")
+            return Inadmissible(
+                WaitCode.SUSPENDED, f"{asked}, and waits because {', '.join(allowed)} cannot be reached"
+            )
         return None
 
     async def report_worker(self, name: str) -> None:

@@ -1,0 +1,48 @@
+"""One cohort tree, in a form that shares nothing changeable with the scheduler that it came from."""
+
+from typing import NamedTuple
+
+from kuota.api.config import Configuration
+from kuota.scheduling.model.shapes import Shapes
+from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
+from kuota.scheduling.state.queue_cache import QueueSnapshot
+from kuota.scheduling.state.queues import CohortTree
+
+
+class Running(NamedTuple):
+    info: WorkloadInfo
+    assignment: Assignment
+    since: tuple[float, int]
+    started: float
+
+    def as_victim(self) -> WorkloadInfo:
+        """A running Workload's info need not say what it asked for. If it is evicted, it asks for what it had."""
+        if self.info.shapes.listed[0]:
+            return self.info
+        return self.info._replace(shapes=Shapes((self.assignment.likely_shape(),)))
+
+
+class TreeSnapshot(NamedTuple):
+    """Workloads that are stopping are left out."""
+
+    config: Configuration
+    queues: QueueSnapshot
+    closed: dict[str, float]  # until when, for want of budget; by a ClusterQueue's name or a LocalQueue's key
+    running: list[Running]
+    waiting: list[tuple[int, WorkloadInfo]]  # each with its number of arrival
+    fair_share_losses: dict[str, int]  # by UID
+
+    @classmethod
+    def of(
+        cls, tree: CohortTree, config: Configuration, queues: QueueSnapshot, closed: dict[str, float]
+    ) -> "TreeSnapshot":
+        reserved = [entry for queue in tree.queues for entry in queue.reserved]
+        waiting: list[Entry] = [e for queue in tree.queues for local in queue.locals.values() for e in local.waiting]
+        return cls(
+            config,
+            queues,
+            closed,
+            [Running(e.info, e.reserved, e.since, e.started) for e in reserved if e.reserved and e.planned],
+            [(entry.arrival, entry.info) for entry in waiting],
+            {e.info.uid: e.fair_share_losses for e in (*reserved, *waiting) if e.fair_share_losses},
+        )

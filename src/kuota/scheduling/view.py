@@ -1,0 +1,72 @@
+"""The scheduler as everyone outside it may see it. Reading changes nothing, and never creates a queue.
+
+What it returns is live, and is only to be read. Edits to queues show in full after `Scheduler.refresh`.
+"""
+
+from collections.abc import Mapping
+
+from kuota.api.config import Configuration
+from kuota.scheduling.capacity.quota import RESERVED, QuotaPool
+from kuota.scheduling.model.run_times import RunTime, gpus_in
+from kuota.scheduling.model.workloads import Entry
+from kuota.scheduling.policies.budgets import Budgets
+from kuota.scheduling.reasons import VACATING, Inadmissible, Reason
+from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
+from kuota.scheduling.state.scheduler_state import SchedulerState
+from kuota.scheduling.state.snapshot import TreeSnapshot
+
+__all__ = ["RESERVED", "ClusterQueueState", "LocalQueueState", "QuotaPool", "SchedulerView"]
+
+
+class SchedulerView:
+    def __init__(self, config: Configuration, state: SchedulerState, budgets: Budgets) -> None:
+        self._config, self._state, self._cache, self._budgets = config, state, state.cache, budgets
+        self.entries: Mapping[str, Entry] = state.entries  # by UID
+        # These three also have the missing ones that something still refers to.
+        self.cluster_queues: Mapping[str, ClusterQueueState] = state.cache.queues
+        self.local_queues: Mapping[str, LocalQueueState] = state.cache.locals  # by namespace/name
+        self.cohorts: Mapping[str, QuotaPool] = state.cache.cohorts
+
+    def cluster_queue(self, name: str) -> ClusterQueueState:
+        """An empty one, which does not `exist`, if the scheduler knows nothing of it."""
+        return self.cluster_queues.get(name) or ClusterQueueState(name)
+
+    def local_queue(self, key: str) -> LocalQueueState:
+        """An empty one, with no `spec`, if the scheduler knows nothing of it."""
+        return self.local_queues.get(key) or LocalQueueState(key)
+
+    def queue_behind(self, local_queue: str) -> ClusterQueueState | None:
+        """The ClusterQueue that a LocalQueue names, whether or not that `exists`."""
+        return self._cache.queue_behind(self.local_queue(local_queue))
+
+    def why_inadmissible(self, local_queue: str) -> Inadmissible | None:
+        """What keeps the Workloads of a LocalQueue from being tried."""
+        return self._cache.why_inadmissible(self.local_queue(local_queue))
+
+    def reason(self, uid: str) -> Reason | None:
+        """Why a Workload waits, as of the last time that it was tried."""
+        entry = self.entries.get(uid)
+        if entry is None or entry.reserved:
+            return None
+        if entry.planned:
+            return VACATING
+        if (queue := self._state.pending_in.get(entry)) is None:
+            return entry.inadmissible
+        head, eq_class = queue.head(), queue.pending.class_of(entry)
+        parked = queue.timing.backfill and eq_class and head and eq_class.order < head.order
+        if queue.strict and head and head.entries[0] is not entry and not parked:
+            return queue.behind
+        return (eq_class.reason if eq_class else None) or entry.last_reason
+
+    def run_time(self, entry: Entry) -> RunTime | None:
+        """Of an entry that holds quota: as declared, or as learned from jobs like it."""
+        assert entry.reserved
+        return self._state.run_time(entry, gpus_in(entry.reserved.usage))
+
+    def expected_end(self, entry: Entry) -> float | None:
+        return self._state.expected_end(entry)
+
+    def snapshot(self, cluster_queue: str) -> TreeSnapshot:
+        """Of the tree that the queue is in, for `Scheduler.from_snapshot`."""
+        tree = self.cluster_queues[cluster_queue].tree
+        return TreeSnapshot.of(tree, self._config, self._cache.snapshot(tree), self._budgets.closed_in(tree))
