@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kuota.api.config_file import read_settings
 from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_yaml
-from kuota.cli.files import load_configuration
+from kuota.files import load_configuration
 from kuota.install.bundle import generated_files
 from kuota.install.rendering import render_manifests
 from tests.builders import SHARED, needs_shared

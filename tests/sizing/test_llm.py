@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kuota.api.errors import InvalidError
 from kuota.api.resizing import Leeway
-from kuota.cli.commands.managing import size
+from kuota.cli.commands.size import command as size
 from kuota.jobs.templates import pod_set
 from kuota.sizing import FlavorInfo, offers
 from kuota.sizing.llm import gpus, models, sizer

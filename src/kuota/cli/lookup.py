@@ -1,18 +1,19 @@
-"""Finds a job and its Workload from kubectl's KIND/NAME."""
+"""Reads kinds and names as kubectl takes them, and finds a job and its Workload."""
 
 from msgspec import json
 
 from kuota.api import names
 from kuota.api.config import Configuration
+from kuota.api.crds import DEFINITIONS
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Metadata, Packed, Resource
-from kuota.api.resources import WORKLOADS
+from kuota.api.resources import PODS, WORKLOADS
 from kuota.api.workload import Workload
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import Client
 from kuota.kube.informer import pages
 
-_SHORT_NAMES = {
+_JOB_SHORT_NAMES = {
     "kwl": "workload",
     "wl": "workload",
     "po": "pod",
@@ -20,6 +21,18 @@ _SHORT_NAMES = {
     "deploy": "deployment",
     "js": "jobset",
 }
+_SHORT_NAMES = {definition.resource: definition.short_names for definition in DEFINITIONS}
+_SHORT_NAMES |= {PODS: ["po"], WORKLOADS: [*_SHORT_NAMES[WORKLOADS], "wl"]}
+
+
+def is_called(resource: Resource, word: str) -> bool:
+    return word.lower().partition(".")[0] in (resource.kind.lower(), resource.plural, *_SHORT_NAMES[resource])
+
+
+def checked_name(name: str) -> str:
+    if not names.is_subdomain(name):
+        raise InvalidError(f"{name[:63]!r} is not a name of lower-case letters, digits, dashes and dots")
+    return name
 
 
 def job_kinds() -> list[Resource]:
@@ -30,7 +43,7 @@ def parse_reference(reference: str) -> tuple[Resource, str]:
     kind, _, name = reference.partition("/")
     word = kind.lower().partition(".")[0]
     known = [WORKLOADS, *job_kinds()]
-    found = [r for r in known if _SHORT_NAMES.get(word, word) in (r.kind.lower(), r.plural)]
+    found = [r for r in known if _JOB_SHORT_NAMES.get(word, word) in (r.kind.lower(), r.plural)]
     if not (found and names.is_subdomain(name)):
         raise InvalidError(
             f"{reference!r} is not KIND/NAME, such as job/train. Kinds: {', '.join(r.kind.lower() for r in known)}"
@@ -55,11 +68,3 @@ async def find_workload(client: Client, resource: Resource, job: Metadata) -> Wo
         for raw in page.items or ():  # Kueue can be set to name them otherwise.
             return json.decode(raw, type=Workload)
     return None
-
-
-async def cluster_of(client: Client, namespace: str, reference: str) -> str:
-    resource, name = parse_reference(reference)
-    workload = await find_workload(client, resource, (await find_job(client, resource, namespace, name)).metadata)
-    if workload is None or not workload.status.cluster_name:
-        raise KuotaError(f"{reference} is on no worker cluster")
-    return workload.status.cluster_name

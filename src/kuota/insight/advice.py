@@ -8,8 +8,8 @@ from kuota.api.queues import ClusterQueue
 from kuota.api.resizing import is_gpu
 from kuota.insight import words
 from kuota.insight.answers import Advice
-from kuota.insight.rehearsal import Outcome, Rehearsal
-from kuota.insight.scene import Scene, namespace_of
+from kuota.insight.dry_run import Outcome, Rehearsal
+from kuota.insight.view import Scene, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes
 from kuota.scheduling.model.usage import FlavorResource, Usage

@@ -9,7 +9,7 @@ from kuota.api.times import render_time
 from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.insight import record, words
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
-from kuota.insight.scene import Scene, in_order
+from kuota.insight.view import Scene, in_order
 from kuota.insight.waiting import in_brief
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.reasons import WaitCode

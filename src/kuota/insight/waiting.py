@@ -8,7 +8,7 @@ from kuota.api.times import parse_time, render_time
 from kuota.api.workload import Workload
 from kuota.insight import record, words
 from kuota.insight.answers import Explanation, Holder, Lack, Start
-from kuota.insight.scene import Scene, in_order, namespace_of
+from kuota.insight.view import Scene, in_order, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage, WaitCode

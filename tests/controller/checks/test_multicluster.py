@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from kuota.sandbox import fleet
+from kuota.sandbox import multicluster as fleet
 from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue, pod
 from tests.controller.resizing.test_resizing import asks, layout, torch
 from tests.harness import Cluster, Refused, Space, condition, eventually, message, stays

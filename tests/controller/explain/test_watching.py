@@ -157,7 +157,7 @@ def test_help_imports_no_controller_and_kubectl_gets_completions(cluster, space)
     told = python(program, "explain", "--help")
     assert "KIND/NAME" in told and not re.search(r"kuota\.(controller|scheduling)|aiohttp", told)
     space.create(job("train"))
-    program = "from kuota.cli.completion import for_kubectl; for_kubectl()"
+    program = "from kuota.cli.main import complete_for_kubectl; complete_for_kubectl()"
     assert python(program, "explain", "-n", space.name, "job/t") == "job/train\n:4\n"
 
 

@@ -1,1 +1,1 @@
-"""The commands and their flags. Each imports what it needs when it runs, so that `--help` answers at once."""
+"""A file for each command: its flags and its work. `cli/main.py` lists them."""

@@ -28,7 +28,7 @@ from kuota.insight import record, words
 from kuota.insight.advice import Adviser
 from kuota.insight.answers import Explanation, Overview
 from kuota.insight.overview import overview
-from kuota.insight.scene import Scene
+from kuota.insight.view import Scene
 from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.pod_groups import PodGroup

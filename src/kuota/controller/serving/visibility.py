@@ -9,7 +9,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource, object_key
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.serving.aggregated import Call, Route
-from kuota.insight.scene import in_order
+from kuota.insight.view import in_order
 from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
 from kuota.kube.client import ApiError
 from kuota.scheduling.model.workloads import Entry

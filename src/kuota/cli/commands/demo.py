@@ -1,0 +1,194 @@
+"""`kuota demo`."""
+
+import asyncio
+from typing import NamedTuple
+
+import click
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from kuota.api import names, resizing, resources
+from kuota.api.documents import Json
+from kuota.api.errors import KuotaError
+from kuota.api.meta import Resource
+from kuota.api.resizing import requested_pod_sets, total_gpus
+from kuota.api.resources import WORKLOADS
+from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
+from kuota.cli import runtime
+from kuota.jobs.kubeflow import PyTorchJob
+from kuota.kube.client import Client
+from kuota.kube.informer import Informer
+from kuota.sandbox.nodes import RUN_FOR, STOP_AFTER
+from kuota.sandbox.sandbox import sandbox
+
+GPU = "nvidia.com/gpu"
+GPUS = 8
+NAMESPACE = "default"
+Manifest = tuple[Resource, Json]
+
+
+class Step(NamedTuple):
+    caption: str
+    submit: list[Manifest]
+    until: dict[str, str]  # the state that each of these jobs must reach before the next step
+
+
+def _pod(gpus: int, seconds: int) -> Json:
+    container = {"name": "train", "image": "example.com/fine-tune", "resources": {"limits": {GPU: gpus}}}
+    return {
+        "metadata": {"annotations": {RUN_FOR: f"{seconds}s", STOP_AFTER: "1s"}},
+        "spec": {"restartPolicy": "Never", "containers": [container]},
+    }
+
+
+def _queued(resource: Resource, name: str, spec: Json, labels: Json | None = None, **annotations: str) -> Manifest:
+    job = resource.new(name, NAMESPACE, spec=spec)
+    job["metadata"]["labels"] = {names.QUEUE: "team", **(labels or {})}
+    job["metadata"]["annotations"] = annotations
+    return resource, job
+
+
+def _job(name: str, gpus: int, seconds: int, urgent: bool = False) -> Manifest:
+    labels = {names.PRIORITY_CLASS: "urgent"} if urgent else {}
+    return _queued(resources.JOBS, name, {"template": _pod(gpus, seconds)}, labels)
+
+
+def _shrinkable(name: str, seconds: int) -> Manifest:
+    roles = {role: {"replicas": count, "template": _pod(2, seconds)} for role, count in (("Master", 1), ("Worker", 3))}
+    asks = {resizing.GPUS: "8,4,2", resizing.RESUMABLE: "true", resizing.GROW_AFTER: "3s"}
+    return _queued(PyTorchJob.resource, name, {"pytorchReplicaSpecs": roles}, None, **asks)
+
+
+_QUOTA = {
+    "coveredResources": [GPU],
+    "flavors": [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": GPUS}]}],
+}
+_RULES = {
+    "namespaceSelector": {},
+    "preemption": {"withinClusterQueue": "LowerPriority"},
+    "resourceGroups": [_QUOTA],
+}
+QUEUES: list[Manifest] = [
+    (resources.FLAVORS, resources.FLAVORS.new("gpu")),
+    (resources.WORKLOAD_PRIORITIES, resources.WORKLOAD_PRIORITIES.new("urgent", value=100)),
+    (resources.CLUSTER_QUEUES, resources.CLUSTER_QUEUES.new("gpus", spec=_RULES)),
+    (resources.LOCAL_QUEUES, resources.LOCAL_QUEUES.new("team", NAMESPACE, spec={"clusterQueue": "gpus"})),
+]
+STEPS = [
+    Step(
+        "Three jobs ask for 4 GPUs each, and the queue has 8. Two run; one waits.",
+        [_job("tune-llama", 4, 9), _job("tune-granite", 4, 5), _job("tune-mistral", 4, 2)],
+        {"tune-llama": "Running", "tune-granite": "Running", "tune-mistral": "Waiting"},
+    ),
+    Step(
+        "An urgent job arrives, and preempts the newest one.",
+        [_job("urgent-eval", 4, 3, urgent=True)],
+        {"urgent-eval": "Running", "tune-granite": "Waiting"},
+    ),
+    Step(
+        "Each job that finishes gives its GPUs back, and the next in line starts.",
+        [],
+        dict.fromkeys(("tune-llama", "tune-granite", "tune-mistral", "urgent-eval"), "Finished"),
+    ),
+    Step(
+        "A PyTorchJob asks for 8 GPUs while 4 are taken. It accepts 4, so it shrinks and starts now.",
+        [_job("short-eval", 4, 4), _shrinkable("tune-qwen", 60)],
+        {"tune-qwen": "Shrunk"},
+    ),
+    Step(
+        "It resumes from checkpoints, so when the rest come free it is restarted at its full size.",
+        [],
+        {"tune-qwen": "Running"},
+    ),
+]
+
+
+_COLOURS = {"Running": "green", "Shrunk": "cyan", "Waiting": "yellow", "Stopping": "red", "Finished": "dim"}
+_STEP_SECONDS = 60
+_READING_SECONDS = 1.5
+
+
+@click.command("demo")
+def command() -> None:
+    """Watch jobs queue for 8 GPUs on a local cluster."""
+    if not runtime.run(_play()):
+        raise click.Abort
+
+
+class _Row(NamedTuple):
+    job: str
+    kind: str
+    gpus: int
+    state: str
+    why: str
+
+
+def _row(workload: Workload) -> _Row:
+    owner = workload.metadata.owner_references[0]
+    gpus = total_gpus(workload.spec.pod_sets)
+    if workload.finished:
+        return _Row(owner.name, owner.kind, gpus, "Finished", "")
+    state = "Running" if workload.may_run else "Stopping" if workload.reservation else "Waiting"
+    if state == "Running" and workload.status.true(resizing.CONDITION):
+        return _Row(owner.name, owner.kind, gpus, "Shrunk", f"It asked for {total_gpus(requested_pod_sets(workload))}")
+    condition = workload.status.condition(EVICTED if state == "Stopping" else QUOTA_RESERVED)
+    return _Row(owner.name, owner.kind, gpus, state, condition.message if condition else "")
+
+
+def _picture(rows: list[_Row]) -> Group:
+    table = Table("Job", "Kind", "GPUs", "State", "Why", box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(row.job, row.kind, str(row.gpus), Text(row.state, _COLOURS[row.state]), Text(row.why, "dim"))
+    used = sum(row.gpus for row in rows if row.state in ("Running", "Shrunk", "Stopping"))
+    bar = Text.assemble("\nGPUs ", ("██" * used, "green"), ("░░" * (GPUS - used), "dim"), f" {used} of {GPUS}\n")
+    return Group(bar, table)
+
+
+async def _create(client: Client, manifests: list[Manifest], pause: float) -> None:
+    for resource, body in manifests:
+        await client.create(resource, NAMESPACE, body)
+        await asyncio.sleep(pause)
+
+
+async def _play() -> None:
+    console = Console(highlight=False)
+    console.print("Starting a real Kubernetes control plane with simulated GPU nodes...")
+    async with sandbox() as box:
+        await _create(box.client, QUEUES, 0)
+        workloads = Informer(box.client, WORKLOADS, Workload)
+        rows: dict[str, _Row] = {}
+        with Live(console=console, auto_refresh=False) as live:
+
+            def show(_: Workload | None, workload: Workload | None) -> None:
+                if not (workload and workload.metadata.owner_references):
+                    return
+                if (row := _row(workload)).state == "Waiting" and not row.why:  # It has not had its turn yet.
+                    return
+                before, rows[row.job] = rows.get(row.job), row
+                live.update(_picture(list(rows.values())), refresh=True)
+                if not console.is_terminal and (before is None or before.state != row.state):
+                    console.print(
+                        f"  {row.job:13} {row.gpus} GPUs  {row.state:9}{row.why}", markup=False, soft_wrap=True
+                    )
+
+            workloads.listeners.append(show)
+            watch = asyncio.create_task(workloads.run())
+            try:
+                for step in STEPS:
+                    console.print(f"\n{step.caption}", style="bold")
+                    await _create(box.client, step.submit, 0.3)
+                    await _reach(step.until, rows)
+                    await asyncio.sleep(_READING_SECONDS)
+            finally:
+                watch.cancel()
+    console.print("\nNext: `kuota sandbox` keeps such a cluster running for your own manifests.")
+
+
+async def _reach(states: dict[str, str], rows: dict[str, _Row]) -> None:
+    for _ in range(_STEP_SECONDS * 20):
+        if all(job in rows and rows[job].state == state for job, state in states.items()):
+            return
+        await asyncio.sleep(0.05)
+    raise KuotaError(f"the demo waited in vain for {states}")

@@ -1,1 +1,0 @@
-"""The verbs that kueuectl has, and `kuota resize`."""

@@ -1,0 +1,24 @@
+"""Lines and questions for a terminal, which users' text must not drive."""
+
+import re
+import signal
+
+import click
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def say(line: str) -> None:
+    click.echo(printable(line))
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        # The loop cannot act on Ctrl-C while this blocks it.
+        loop_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            click.confirm(question, abort=True)
+        finally:
+            signal.signal(signal.SIGINT, loop_handler)
