@@ -5,11 +5,15 @@ import re
 import signal
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import psutil
 import pytest
 
+from kuota.cli import commands
+from kuota.cli.main import COMMANDS
 from tests.harness import eventually
 
 KUOTA = [sys.executable, "-m", "kuota"]
@@ -67,3 +71,8 @@ def test_help_does_not_load_the_controller():
         [sys.executable, "-X", "importtime", *KUOTA[1:], "--help"], capture_output=True, text=True
     ).stderr
     assert "kuota.cli.main" in imports and not re.search("kuota.controller|aiohttp", imports)
+
+
+def test_every_command_is_listed_with_the_first_line_of_its_help():
+    found = (import_module(f"{commands.__name__}.{file.name}").command for file in iter_modules(commands.__path__))
+    assert {command.name: command.help.splitlines()[0] for command in found} == COMMANDS

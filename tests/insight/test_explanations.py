@@ -8,7 +8,7 @@ from msgspec import json
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_time, render_time
 from tests.builders import GPU, KUEUE, PREEMPTING, cluster_queue, group, job, kueue, pod_spec
-from tests.insight.stage import Stage
+from tests.insight.world import World
 
 HOUR = {"kuota.dev/expected-runtime": "1h"}
 
@@ -19,10 +19,10 @@ def annotated(obj, **annotations):
 
 
 def test_a_full_queue_says_who_holds_what_and_what_would_help():
-    stage = Stage(cluster_queue("a", 8))
-    stage.submit("a", "first", gpus=4)
-    stage.submit("a", "big", count=4, gpus=2)
-    answer = stage.explain("a", "big")
+    world = World(cluster_queue("a", 8))
+    world.submit("a", "first", gpus=4)
+    world.submit("a", "big", count=4, gpus=2)
+    answer = world.explain("a", "big")
     assert answer.headline.endswith("for 8 GPUs, at place 1 of 1 in ClusterQueue a.")
     assert answer.details == [
         "It needs 8 GPUs of flavor plain, which has 4 free. The quota is held by workload/first (4).",
@@ -45,53 +45,53 @@ def test_a_full_queue_says_who_holds_what_and_what_would_help():
     ],
 )
 def test_why_it_cannot_borrow(own, other, expected):
-    stage = Stage(cluster_queue("a", own, cohortName="c"), cluster_queue("b", other, cohortName="c"))
-    stage.submit("a", "big", gpus=4)
-    assert expected in stage.story("a", "big")
+    world = World(cluster_queue("a", own, cohortName="c"), cluster_queue("b", other, cohortName="c"))
+    world.submit("a", "big", gpus=4)
+    assert expected in world.text("a", "big")
 
 
 def test_a_tenant_learns_no_name_of_another():
-    stage = Stage(*(cluster_queue(name, 4, cohortName="c", queueingStrategy="StrictFIFO") for name in "ab"))
-    stage.apply(kueue("LocalQueue", "shared", spec={"clusterQueue": "a"}), "b")
-    stage.submit("b", "secret-runs", gpus=8)
-    stage.submit("a", "mine", gpus=2)
-    assert "held by 1 job of b (8)" in stage.story("a", "mine")
-    assert "workload/secret-runs in b (8)" in stage.story("a", "mine", see_all=True)
-    assert "secret" not in json.encode(stage.explain("a", "mine")).decode()
-    stage.submit("b", "secret-waits", queue="shared", priority=5, gpus=4)
-    assert "First in the queue is a job of another namespace." in stage.story("a", "mine")
-    answers = [stage.explain("a", "mine"), stage.overview("a"), stage.preview("a", job("new", "a", gpus=1))]
+    world = World(*(cluster_queue(name, 4, cohortName="c", queueingStrategy="StrictFIFO") for name in "ab"))
+    world.apply(kueue("LocalQueue", "shared", spec={"clusterQueue": "a"}), "b")
+    world.submit("b", "secret-runs", gpus=8)
+    world.submit("a", "mine", gpus=2)
+    assert "held by 1 job of b (8)" in world.text("a", "mine")
+    assert "workload/secret-runs in b (8)" in world.text("a", "mine", see_all=True)
+    assert "secret" not in json.encode(world.explain("a", "mine")).decode()
+    world.submit("b", "secret-waits", queue="shared", priority=5, gpus=4)
+    assert "First in the queue is a job of another namespace." in world.text("a", "mine")
+    answers = [world.explain("a", "mine"), world.overview("a"), world.preview("a", job("new", "a", gpus=1))]
     assert "secret" not in json.encode(answers).decode()
 
 
 def test_priority_is_advised_with_its_cost():
-    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
-    stage.submit("a", "first", priority=50, gpus=4)
-    stage.submit("a", "second", gpus=4)
-    story = stage.story("a", "second")
-    assert "It may preempt jobs of a lower priority in its own queue, but that would not free enough" in story
-    assert "It would start now with priority class high, by preempting 1 job." in story
-    assert stage.runs("a", "first")
+    world = World(cluster_queue("a", 4, preemption=PREEMPTING))
+    world.submit("a", "first", priority=50, gpus=4)
+    world.submit("a", "second", gpus=4)
+    text = world.text("a", "second")
+    assert "It may preempt jobs of a lower priority in its own queue, but that would not free enough" in text
+    assert "It would start now with priority class high, by preempting 1 job." in text
+    assert world.runs("a", "first")
 
 
 def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
-    stage = Stage(*(cluster_queue(name, 4, cohortName="c", preemption=PREEMPTING) for name in "ab"))
-    stage.submit("a", "runs", gpus=2)
-    stage.submit("b", "borrows", gpus=6)
-    stage.submit("a", "big", count=4, gpus=1)
-    story = stage.story("a", "big")
-    assert "It cannot take quota back from other queues, because its own would go above its nominal quota" in story
-    assert "It would start now with 2 GPUs (2 pods instead of 4), by preempting 1 job." in story
-    assert stage.overview().waiting[0].message == "Needs 4 GPUs: plain has 0 free"
+    world = World(*(cluster_queue(name, 4, cohortName="c", preemption=PREEMPTING) for name in "ab"))
+    world.submit("a", "runs", gpus=2)
+    world.submit("b", "borrows", gpus=6)
+    world.submit("a", "big", count=4, gpus=1)
+    text = world.text("a", "big")
+    assert "It cannot take quota back from other queues, because its own would go above its nominal quota" in text
+    assert "It would start now with 2 GPUs (2 pods instead of 4), by preempting 1 job." in text
+    assert world.overview().waiting[0].message == "Needs 4 GPUs: plain has 0 free"
 
 
 def test_a_spent_budget_says_when_it_starts_again():
-    stage = Stage(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
+    world = World(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
     until = int(time.time()) + 86_400
-    stage.sync.scheduler.budgets.close("a", until)
-    stage.submit("a", "it", gpus=1)
-    assert "ClusterQueue a has spent its budget" in stage.story("a", "it")
-    assert stage.explain("a", "it").start.time == stage.overview().waiting[0].start.time == render_time(until)
+    world.sync.scheduler.budgets.close("a", until)
+    world.submit("a", "it", gpus=1)
+    assert "ClusterQueue a has spent its budget" in world.text("a", "it")
+    assert world.explain("a", "it").start.time == world.overview().waiting[0].start.time == render_time(until)
 
 
 @pytest.mark.parametrize(
@@ -103,64 +103,64 @@ def test_a_spent_budget_says_when_it_starts_again():
     ],
 )
 def test_the_waits_of_a_resizable_job(settings, expected):
-    stage = Stage(cluster_queue("a", 4))
-    stage.submit("a", "runs", gpus=2, annotations=HOUR)
+    world = World(cluster_queue("a", 4))
+    world.submit("a", "runs", gpus=2, annotations=HOUR)
     resizable = {"kuota.dev/gpus": "4,2", "kuota.dev/leeway": '{"podSets":{"main":{"fewest":1}}}'}
-    stage.submit("a", "it", count=4, gpus=1, annotations=resizable | settings)
-    assert expected in stage.story("a", "it")
+    world.submit("a", "it", count=4, gpus=1, annotations=resizable | settings)
+    assert expected in world.text("a", "it")
 
 
 def test_victims_that_are_stopping_and_past_evictions():
-    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
-    stage.slow = True
-    stage.submit("a", "victim", gpus=4)
-    stage.submit("a", "urgent", priority=9, gpus=4)
-    assert "will be free when the pods of evicted Workloads have stopped" in stage.story("a", "urgent")
-    assert "is stopping" in (story := stage.story("a", "victim")) and "evicted 1 time (Preempted: 1)" in story
+    world = World(cluster_queue("a", 4, preemption=PREEMPTING))
+    world.slow = True
+    world.submit("a", "victim", gpus=4)
+    world.submit("a", "urgent", priority=9, gpus=4)
+    assert "will be free when the pods of evicted Workloads have stopped" in world.text("a", "urgent")
+    assert "is stopping" in (text := world.text("a", "victim")) and "evicted 1 time (Preempted: 1)" in text
 
 
 def test_behind_the_head_of_a_strict_queue():
-    stage = Stage(cluster_queue("a", 4, queueingStrategy="StrictFIFO"))
+    world = World(cluster_queue("a", 4, queueingStrategy="StrictFIFO"))
     for name, gpus in (("runs", 3), ("head", 4), ("small", 1)):
-        stage.submit("a", name, gpus=gpus, annotations=HOUR)
-    story = stage.story("a", "small")
-    assert "place 2 of 2" in story and "First in the queue is workload/head" in story
-    assert "It would start now with priority class low." in story
-    assert parse_time(stage.explain("a", "small").start.time) == pytest.approx(time.time() + 7200, abs=30)
-    assert parse_time(stage.overview().waiting[0].start.time) == pytest.approx(time.time() + 3600, abs=30)
+        world.submit("a", name, gpus=gpus, annotations=HOUR)
+    text = world.text("a", "small")
+    assert "place 2 of 2" in text and "First in the queue is workload/head" in text
+    assert "It would start now with priority class low." in text
+    assert parse_time(world.explain("a", "small").start.time) == pytest.approx(time.time() + 7200, abs=30)
+    assert parse_time(world.overview().waiting[0].start.time) == pytest.approx(time.time() + 3600, abs=30)
 
 
 def test_quota_that_is_kept_for_its_owner():
-    stage = Stage(
+    world = World(
         cluster_queue("a", 4, cohortName="c", queueingStrategy="StrictFIFO"), cluster_queue("b", 0, cohortName="c")
     )
-    stage.submit("a", "runs", gpus=2)
-    stage.submit("a", "head", gpus=4)
-    stage.submit("b", "borrower", gpus=2)
-    assert "kept for the first Workload in ClusterQueue a" in stage.story("b", "borrower")
+    world.submit("a", "runs", gpus=2)
+    world.submit("a", "head", gpus=4)
+    world.submit("b", "borrower", gpus=2)
+    assert "kept for the first Workload in ClusterQueue a" in world.text("b", "borrower")
 
 
 def test_backfill_and_protected_run_time():
-    stage = Stage(annotated(cluster_queue("a", 4), backfill="true"))
+    world = World(annotated(cluster_queue("a", 4), backfill="true"))
     for name, gpus in (("runs", 3), ("head", 4)):
-        stage.submit("a", name, gpus=gpus, annotations=HOUR)
-    stage.submit("a", "long", gpus=1, annotations={"kuota.dev/expected-runtime": "5h"})
-    assert "expected not to delay that one" in stage.story("a", "long")
+        world.submit("a", name, gpus=gpus, annotations=HOUR)
+    world.submit("a", "long", gpus=1, annotations={"kuota.dev/expected-runtime": "5h"})
+    assert "expected not to delay that one" in world.text("a", "long")
 
-    stage = Stage(annotated(cluster_queue("a", 4, preemption=PREEMPTING), min_runtime="30m"))
-    stage.submit("a", "runs", gpus=4)
-    stage.submit("a", "urgent", priority=9, gpus=4)
-    assert "within its protected run time for another 29m" in stage.story("a", "urgent")
-    assert parse_time(stage.explain("a", "urgent").start.time) == pytest.approx(time.time() + 1800, abs=30)
+    world = World(annotated(cluster_queue("a", 4, preemption=PREEMPTING), min_runtime="30m"))
+    world.submit("a", "runs", gpus=4)
+    world.submit("a", "urgent", priority=9, gpus=4)
+    assert "within its protected run time for another 29m" in world.text("a", "urgent")
+    assert parse_time(world.explain("a", "urgent").start.time) == pytest.approx(time.time() + 1800, abs=30)
 
 
 def test_admission_that_is_blocked_by_unready_pods_gets_no_advice():
-    stage = Stage(cluster_queue("a", 4), waitForPodsReady={"timeout": "5m", "blockAdmission": True})
-    stage.submit("a", "unready", gpus=1)
-    stage.submit("a", "next", gpus=1)
-    stage.submit("a", "big", gpus=4)
-    assert "until the pods of every admitted Workload are ready" in stage.story("a", "next")
-    assert not stage.explain("a", "next").advice and not stage.explain("a", "big").advice
+    world = World(cluster_queue("a", 4), waitForPodsReady={"timeout": "5m", "blockAdmission": True})
+    world.submit("a", "unready", gpus=1)
+    world.submit("a", "next", gpus=1)
+    world.submit("a", "big", gpus=4)
+    assert "until the pods of every admitted Workload are ready" in world.text("a", "next")
+    assert not world.explain("a", "next").advice and not world.explain("a", "big").advice
 
 
 TAINTED = kueue("ResourceFlavor", "spot", spec={"nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]})
@@ -188,50 +188,50 @@ RETRY = {"name": "nodes", "state": "Retry", "message": "none left", "lastTransit
     ],
 )
 def test_other_ways_to_wait(queue, options, expected):
-    stage = Stage(TAINTED, cluster_queue("a", 4, **queue))
-    stage.submit("a", "it", gpus=1, **options)
-    assert expected in stage.story("a", "it")
+    world = World(TAINTED, cluster_queue("a", 4, **queue))
+    world.submit("a", "it", gpus=1, **options)
+    assert expected in world.text("a", "it")
 
 
 def test_an_admission_that_the_api_server_refused():
-    stage = Stage(cluster_queue("a", 1))
-    stage.submit("a", "it", gpus=2)
-    stage.sync.set_aside(stage.caches.workloads.get("a", "it"), "a policy says no")
-    assert "Its admission could not be written: a policy says no" in stage.story("a", "it")
+    world = World(cluster_queue("a", 1))
+    world.submit("a", "it", gpus=2)
+    world.sync.set_aside(world.caches.workloads.get("a", "it"), "a policy says no")
+    assert "Its admission could not be written: a policy says no" in world.text("a", "it")
 
 
 def test_a_sizer_that_has_not_answered(monkeypatch):
-    stage = Stage(cluster_queue("a", 4))
-    monkeypatch.setattr(stage.sync.infos.sizing, "offers", lambda _: None)
-    stage.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
-    assert "Its sizer is working out its shapes" in stage.story("a", "it")
+    world = World(cluster_queue("a", 4))
+    monkeypatch.setattr(world.sync.infos.sizing, "offers", lambda _: None)
+    world.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
+    assert "Its sizer is working out its shapes" in world.text("a", "it")
 
 
 def test_a_stopped_or_dangling_local_queue():
-    stage = Stage(cluster_queue("a", 4))
-    stage.apply(kueue("LocalQueue", "held", spec={"clusterQueue": "a", "stopPolicy": "Hold"}), "a")
-    stage.apply(kueue("LocalQueue", "dangling", spec={"clusterQueue": "gone"}), "a")
+    world = World(cluster_queue("a", 4))
+    world.apply(kueue("LocalQueue", "held", spec={"clusterQueue": "a", "stopPolicy": "Hold"}), "a")
+    world.apply(kueue("LocalQueue", "dangling", spec={"clusterQueue": "gone"}), "a")
     for name in ("held", "dangling"):
-        stage.submit("a", name, queue=name, gpus=1)
-    assert "LocalQueue held is stopped" in stage.story("a", "held")
-    assert "ClusterQueue gone does not exist" in stage.story("a", "dangling")
+        world.submit("a", name, queue=name, gpus=1)
+    assert "LocalQueue held is stopped" in world.text("a", "held")
+    assert "ClusterQueue gone does not exist" in world.text("a", "dangling")
 
 
 def test_before_submission():
-    stage = Stage(cluster_queue("a", 4, preemption=PREEMPTING))
-    stage.submit("a", "runs", gpus=3, annotations=HOUR)
+    world = World(cluster_queue("a", 4, preemption=PREEMPTING))
+    world.submit("a", "runs", gpus=3, annotations=HOUR)
     assert (
-        stage.preview("a", job("x", "a", gpus=1)).headline
+        world.preview("a", job("x", "a", gpus=1)).headline
         == "job/x would get quota now: 1 GPU of ClusterQueue a, on flavor plain."
     )
-    assert stage.preview("a", job("x", "a", "high", gpus=2)).details == ["That would preempt 1 job."]
-    waits = stage.preview("a", job("x", "a", gpus=2))
+    assert world.preview("a", job("x", "a", "high", gpus=2)).details == ["That would preempt 1 job."]
+    waits = world.preview("a", job("x", "a", gpus=2))
     assert waits.headline == "job/x would wait for 2 GPUs, at place 1 of 1 in ClusterQueue a."
     assert waits.advice[0].text == "It would start now with 1 GPU."
     assert parse_time(waits.start.time) == pytest.approx(time.time() + 3600, abs=30)
-    assert "It has no label kueue.x-k8s.io/queue-name" in stage.preview("a", job("x", None, gpus=1)).details[0]
-    assert stage.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
-    assert stage.runs("a", "runs") and len(stage.sync.scheduler.view.entries) == 1
+    assert "It has no label kueue.x-k8s.io/queue-name" in world.preview("a", job("x", None, gpus=1)).details[0]
+    assert world.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
+    assert world.runs("a", "runs") and len(world.sync.scheduler.view.entries) == 1
 
 
 JUNK = st.sampled_from([None, [], {}, "x", -1, 1.5, True, [1], [{}], {"a": None}])
@@ -246,27 +246,27 @@ def test_a_broken_manifest_gets_an_answer_or_one_line(data):
     part = data.draw(st.sampled_from([*parts, container, container["resources"], container["resources"]["limits"]]))
     part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JUNK)
     try:
-        assert Stage(cluster_queue("a", 4)).preview("a", manifest).headline
+        assert World(cluster_queue("a", 4)).preview("a", manifest).headline
     except InvalidError as error:
         assert "\n" not in str(error)
 
 
 def test_loans_add_up():
-    stage = Stage(
+    world = World(
         kueue("Cohort", "left", spec={"parentName": "top"}),
         cluster_queue("a", 2, cohortName="left"),
         cluster_queue("b", 2, cohortName="left"),
         cluster_queue("c", 6, cohortName="top"),
         cluster_queue("d", (6, None, 0), cohortName="top"),
     )
-    stage.submit("a", "borrows", gpus=7)
+    world.submit("a", "borrows", gpus=7)
 
     def flat(branch):
         (quota,) = branch.quotas
         below = {key: value for child in branch.children for key, value in flat(child).items()}
         return {branch.name: (quota.used, quota.borrowed, quota.lent), **below}
 
-    assert flat(stage.overview().trees[0]) == {
+    assert flat(world.overview().trees[0]) == {
         "top": (7, 0, 0), "left": (7, 3, 0), "a": (7, 5, 0), "b": (0, 0, 2), "c": (0, 0, 3), "d": (0, 0, 0),
     }  # fmt: skip
 
@@ -298,22 +298,22 @@ def test_following_advice_starts_the_job():
 
         def build():
             sharing = {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}} if fair else {}
-            stage = Stage(kueue("ResourceFlavor", "spare"), queue("a"), queue("b"), **sharing)
-            stage.apply(kueue("LocalQueue", "b", spec={"clusterQueue": "b"}), "a")
+            world = World(kueue("ResourceFlavor", "spare"), queue("a"), queue("b"), **sharing)
+            world.apply(kueue("LocalQueue", "b", spec={"clusterQueue": "b"}), "a")
             for index, (namespace, priority, pods, gpus, cpu) in enumerate(jobs):
-                stage.submit(namespace, f"job-{index}", priority, count=pods, gpus=gpus, cpu=cpu)
-            return stage
+                world.submit(namespace, f"job-{index}", priority, count=pods, gpus=gpus, cpu=cpu)
+            return world
 
         first = build()
         waiting = [index for index, (namespace, *_) in enumerate(jobs) if not first.runs(namespace, f"job-{index}")]
         for index in random.sample(waiting, min(2, len(waiting))):
             name, (namespace, priority, pods, gpus, cpu) = f"job-{index}", jobs[index]
             for advice in first.explain(namespace, name).advice:
-                stage = build()
+                world = build()
                 if advice.nominal_quota:
-                    stage.apply(queue(namespace, advice.nominal_quota))
+                    world.apply(queue(namespace, advice.nominal_quota))
                 else:
-                    stage.submit(
+                    world.submit(
                         namespace,
                         name,
                         {"": priority, "low": 1, "high": 100}[advice.priority_class],
@@ -322,7 +322,7 @@ def test_following_advice_starts_the_job():
                         gpus=advice.requests.get(GPU, gpus),
                         cpu=advice.requests.get("cpu", cpu),
                     )
-                assert stage.runs(namespace, name), advice.text
+                assert world.runs(namespace, name), advice.text
                 followed.update(
                     k for k in ("pods", "priority_class", "local_queue", "nominal_quota") if getattr(advice, k)
                 )

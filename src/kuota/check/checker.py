@@ -60,7 +60,7 @@ def findings_in(items: list[Item], config: Configuration, complete: Callable[[st
                 dangling.append((inventory, ref))
         yield from queues.queue_findings(inventory)
         for item, queue in inventory.all(ClusterQueue):
-            if fault := checker.trial.fault(queue.metadata.name):
+            if fault := checker.dry_run.fault(queue.metadata.name):
                 yield item.error(f"would be inactive: {fault}", "spec")
         for job in jobs:
             yield from checker.findings(job)

@@ -22,11 +22,11 @@ from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import Reason
 from kuota.scheduling.scheduler import Scheduler
 
-_NAMESPACE = "trial"
+_NAMESPACE = "dry-run"
 _PLENTY = "1P"
 
 
-class Trial:
+class DryRun:
     """What is checked elsewhere, or is only for now, is taken to be in order: namespaces, missing flavors, stops."""
 
     def __init__(self, inventory: Inventory, generous: bool) -> None:

@@ -13,7 +13,7 @@ from kuota.api.pods import LimitRange, RuntimeClass
 from kuota.api.queues import ClusterQueue, LocalQueue, ResourceFlavor
 from kuota.api.validation import pod_set_problems
 from kuota.api.workload import PodSet, Workload, WorkloadSpec
-from kuota.check.dry_run import Trial
+from kuota.check.dry_run import DryRun
 from kuota.check.findings import Finding, Item
 from kuota.check.inventory import Inventory
 from kuota.check.objects import Read
@@ -45,12 +45,12 @@ class JobChecker:
             self._calculator.set_limits(namespace, [limit for obj in own for limit in obj.spec.limits or ()])
 
     @cached_property
-    def trial(self) -> Trial:
-        return Trial(self._inventory, generous=False)
+    def dry_run(self) -> DryRun:
+        return DryRun(self._inventory, generous=False)
 
     @cached_property
-    def _generous_trial(self) -> Trial:
-        return Trial(self._inventory, generous=True)
+    def _generous_dry_run(self) -> DryRun:
+        return DryRun(self._inventory, generous=True)
 
     def references(self, job: Read) -> Iterator[Reference]:
         assert job.typed
@@ -141,7 +141,7 @@ class JobChecker:
             offered = [offers.offer(pod_sets, shape) for shape in answer.shapes]
         if isinstance(job, Deployment):  # Its pods are queued one by one.
             pod_sets[0].count = 1
-        if queue and not self.trial.fault(queue.metadata.name):
+        if queue and not self.dry_run.fault(queue.metadata.name):
             yield from self._fit_findings(item, queue, pod_sets, offered)
 
     def _fit_findings(
@@ -154,11 +154,11 @@ class JobChecker:
             self._calculator.set_overheads(self._overheads)
         workload = Workload(Metadata(namespace=item.key.namespace), WorkloadSpec(pod_sets))
         shapes = self._calculator.shapes(workload, offered)
-        if (reason := self.trial.why_not(name, shapes)) is None:
+        if (reason := self.dry_run.why_not(name, shapes)) is None:
             return
         source = inventory.find("ClusterQueue", name)
         where = f" (the queue is at {source.item.place})" if source and not source.item.live else ""
-        if inventory.complete("ClusterQueue") or self._generous_trial.why_not(name, shapes):
+        if inventory.complete("ClusterQueue") or self._generous_dry_run.why_not(name, shapes):
             yield item.error(f"can never start. {reason}{where}", _QUEUE_FIELD)
         else:
             unless = f"unless cohort {queue.spec.cohort_name} has more quota than these files show"

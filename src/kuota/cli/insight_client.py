@@ -19,15 +19,7 @@ from kuota.api.resources import EVENTS, WORKLOADS
 from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.cli import lookup, runtime
 from kuota.insight import record
-from kuota.insight.answers import (
-    CLUSTER_OVERVIEWS,
-    CURRENT,
-    EXPLANATIONS,
-    OVERVIEWS,
-    PREVIEWS,
-    Explanation,
-    Overview,
-)
+from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, EXPLANATIONS, OVERVIEWS, PREVIEWS, Explanation, Overview
 from kuota.kube.client import ApiError, Client
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What would start a waiting job. Each suggestion has started it in a rehearsal."""
+"""What would start a waiting job. Each suggestion has started it in a dry run."""
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -8,8 +8,8 @@ from kuota.api.queues import ClusterQueue
 from kuota.api.resizing import is_gpu
 from kuota.insight import words
 from kuota.insight.answers import Advice
-from kuota.insight.dry_run import Outcome, Rehearsal
-from kuota.insight.view import Scene, namespace_of
+from kuota.insight.dry_run import DryRun, Outcome
+from kuota.insight.view import ClusterView, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes
 from kuota.scheduling.model.usage import FlavorResource, Usage
@@ -21,34 +21,34 @@ _MOST_CHOICES = 5  # of priority classes, and of LocalQueues
 
 
 class Adviser:
-    """Like a Rehearsal, it is built where the scene lives, and may then be asked in another thread."""
+    """Like a DryRun, it is built where the view lives, and may then be asked in another thread."""
 
-    def __init__(self, scene: Scene, info: WorkloadInfo) -> None:
-        self._info, own = info, scene.queue_of(info)
+    def __init__(self, view: ClusterView, info: WorkloadInfo) -> None:
+        self._info, own = info, view.queue_of(info)
         prefix = f"{namespace_of(info)}/"
-        keys = sorted(key for key in scene.local_queues if key.startswith(prefix) and key != info.local_queue)
-        others = [(key, queue) for key in keys if (queue := scene.queue_of(info._replace(local_queue=key)))]
+        keys = sorted(key for key in view.local_queues if key.startswith(prefix) and key != info.local_queue)
+        others = [(key, queue) for key in keys if (queue := view.queue_of(info._replace(local_queue=key)))]
         queues = dict(others[:_MOST_CHOICES]) | ({info.local_queue: own} if own else {})
-        by_tree = {tree: Rehearsal(scene, queue) for tree, queue in {q.tree: q for q in queues.values()}.items()}
-        self._rehearsals = {key: by_tree[queue.tree] for key, queue in queues.items()}  # by LocalQueue
-        self._inadmissible = info.inadmissible or scene.scheduler.why_inadmissible(info.local_queue)
-        self._queue = scene.cluster_queues.get(own.name) if own else None
+        by_tree = {tree: DryRun(view, queue) for tree, queue in {q.tree: q for q in queues.values()}.items()}
+        self._dry_runs = {key: by_tree[queue.tree] for key, queue in queues.items()}  # by LocalQueue
+        self._inadmissible = info.inadmissible or view.scheduler.why_inadmissible(info.local_queue)
+        self._queue = view.cluster_queues.get(own.name) if own else None
         self._free = {fr: own.free(fr, RESERVED) for fr in own.nominal} if own else {}
         self._unused = {fr: n - own.used[RESERVED].get(fr, 0) for fr, n in own.nominal.items()} if own else {}
         self._nominal = dict(own.nominal) if own else {}
-        higher = sorted((c.value, name) for name, c in scene.priority_classes.items() if c.value > info.priority)
+        higher = sorted((c.value, name) for name, c in view.priority_classes.items() if c.value > info.priority)
         self._classes = [*higher[: _MOST_CHOICES - 1], *higher[_MOST_CHOICES - 1 :][-1:]]
 
     def as_it_is(self) -> Outcome:
         return (
             Outcome(None, 0, self._inadmissible)
             if self._inadmissible
-            else self._rehearsals[self._info.local_queue].attempt(self._info)
+            else self._dry_runs[self._info.local_queue].attempt(self._info)
         )
 
     def estimate(self) -> Estimate | None:
-        rehearsal = self._rehearsals.get(self._info.local_queue)
-        return rehearsal.estimate(self._info) if rehearsal else None
+        dry_run = self._dry_runs.get(self._info.local_queue)
+        return dry_run.estimate(self._info) if dry_run else None
 
     def advise(self, reason: Reason | None) -> list[Advice]:
         if self._info.inadmissible or isinstance(reason, Vacating):
@@ -62,7 +62,7 @@ class Adviser:
 
     def _first(self, attempts: Iterable[tuple[WorkloadInfo, ClusterQueue | None, Advice]]) -> Advice | None:
         for info, edited, advice in attempts:
-            if (outcome := self._rehearsals[info.local_queue].attempt(info, edited)).assignment:
+            if (outcome := self._dry_runs[info.local_queue].attempt(info, edited)).assignment:
                 advice.preempts = outcome.preempts
                 cost = f", by preempting {words.count(outcome.preempts, 'job')}" if outcome.preempts else ""
                 advice.text = f"It would start now {advice.text}{cost}."
@@ -70,7 +70,7 @@ class Adviser:
         return None
 
     def _elsewhere(self) -> Advice | None:
-        names = {key: key.partition("/")[2] for key in self._rehearsals if key != self._info.local_queue}
+        names = {key: key.partition("/")[2] for key in self._dry_runs if key != self._info.local_queue}
         return self._first(
             (self._info._replace(local_queue=key), None, Advice(f"in LocalQueue {name}", local_queue=name))
             for key, name in names.items()

@@ -98,7 +98,7 @@ class Lack(Answer):
 
 
 class Advice(Answer):
-    """A change that started the job in a rehearsal. One of the four groups of fields is set."""
+    """A change that started the job in a dry run. One of the four groups of fields is set."""
 
     text: str
     preempts: int = 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kuota.api.queues import ClusterQueue
 from kuota.api.workload import PODS_READY
-from kuota.insight.view import Scene
+from kuota.insight.view import ClusterView
 from kuota.scheduling.forecast import Estimate, Forecast
 from kuota.scheduling.model.decisions import Admit, Grow, Preempt
 from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
@@ -19,13 +19,13 @@ class Outcome(NamedTuple):
     reason: Reason | None = None
 
 
-class Rehearsal:
-    """Of one queue's tree. Making one reads the scene; after that it may be used in another thread."""
+class DryRun:
+    """Of one queue's tree. Making one reads the view; after that it may be used in another thread."""
 
-    def __init__(self, scene: Scene, queue: ClusterQueueState) -> None:
-        self._now, self._queue = scene.now, queue.name
-        self._forecast = Forecast(scene.scheduler, queue.name, scene.now)
-        self._blocked = _admission_is_blocked(scene)
+    def __init__(self, view: ClusterView, queue: ClusterQueueState) -> None:
+        self._now, self._queue = view.now, queue.name
+        self._forecast = Forecast(view.scheduler, queue.name, view.now)
+        self._blocked = _admission_is_blocked(view)
         self._idle: Scheduler | None = None
 
     def attempt(self, info: WorkloadInfo, edited: ClusterQueue | None = None) -> Outcome:
@@ -57,8 +57,8 @@ class Rehearsal:
         return Forecast(scheduler.view, self._queue, self._now).run([info.name])[info.name]
 
 
-def _admission_is_blocked(scene: Scene) -> bool:
+def _admission_is_blocked(view: ClusterView) -> bool:
     """A copy knows one tree only, while one unready job anywhere can block all admission."""
-    settings = scene.config.wait_for_pods_ready
-    unready = (w for w in scene.workloads.values() if w.reservation and not w.status.true(PODS_READY))
+    settings = view.config.wait_for_pods_ready
+    unready = (w for w in view.workloads.values() if w.reservation and not w.status.true(PODS_READY))
     return bool(settings and settings.block_admission and any(unready))

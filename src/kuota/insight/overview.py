@@ -9,29 +9,29 @@ from kuota.api.times import render_time
 from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.insight import record, words
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, OVERVIEWS, Branch, Overview, Quota, Row
-from kuota.insight.view import Scene, in_order
+from kuota.insight.view import ClusterView, in_order
 from kuota.insight.waiting import in_brief
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.reasons import WaitCode
 from kuota.scheduling.view import ClusterQueueState, QuotaPool
 
 
-def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 100) -> Overview:
+def overview(view: ClusterView, namespace: str = "", search: str = "", limit: int = 100) -> Overview:
     """With a namespace: its own jobs, and the trees that its LocalQueues lead into."""
-    view = scene.scheduler
+    scheduler = view.scheduler
     if namespace:
-        own = (key for key in view.local_queues if key.startswith(f"{namespace}/"))
-        pools: list[QuotaPool] = [queue for key in own if (queue := view.queue_behind(key)) and queue.exists]
+        own = (key for key in scheduler.local_queues if key.startswith(f"{namespace}/"))
+        pools: list[QuotaPool] = [queue for key in own if (queue := scheduler.queue_behind(key)) and queue.exists]
     else:
-        pools = [queue for queue in view.cluster_queues.values() if queue.exists]
-        pools += [cohort for name, cohort in view.cohorts.items() if name in scene.cohorts]
+        pools = [queue for queue in scheduler.cluster_queues.values() if queue.exists]
+        pools += [cohort for name, cohort in scheduler.cohorts.items() if name in view.cohorts]
     roots = sorted({[*pool.path_to_root()][-1] for pool in pools}, key=lambda root: root.name)
     lines = (in_order(pool) for root in roots for pool in root.subtree() if isinstance(pool, ClusterQueueState))
     places = {entry.info.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.inadmissible}
 
     waiting: list[Workload] = []
     running: list[Workload] = []
-    for workload in _matching(scene, namespace, search.lower()):
+    for workload in _matching(view, namespace, search.lower()):
         (running if workload.reservation else waiting).append(workload)
     # The heads of all lines come first, so that a long line does not crowd out the rest.
     waiting.sort(key=lambda w: (places.get(w.metadata.key, inf), w.metadata.creation_timestamp, w.metadata.key))
@@ -39,36 +39,36 @@ def overview(scene: Scene, namespace: str = "", search: str = "", limit: int = 1
     return Overview(
         kind=(OVERVIEWS if namespace else CLUSTER_OVERVIEWS).kind,
         metadata=Metadata(CURRENT, namespace),
-        time=render_time(scene.now),
-        trees=[_tree(scene, root) for root in roots],
-        waiting=[_waiting_row(scene, workload, places) for workload in waiting[:limit]],
+        time=render_time(view.now),
+        trees=[_tree(view, root) for root in roots],
+        waiting=[_waiting_row(view, workload, places) for workload in waiting[:limit]],
         running=[_running_row(workload) for workload in running[:limit]],
         waiting_count=len(waiting),
         running_count=len(running),
     )
 
 
-def _matching(scene: Scene, namespace: str, search: str) -> Iterator[Workload]:
-    for key, workload in scene.workloads.items():
+def _matching(view: ClusterView, namespace: str, search: str) -> Iterator[Workload]:
+    for key, workload in view.workloads.items():
         if namespace not in ("", workload.metadata.namespace) or workload.finished:
             continue
-        if not search or search in f"{key} {words.job_name(workload)} {_queue_name(scene, workload)}".lower():
+        if not search or search in f"{key} {words.job_name(workload)} {_queue_name(view, workload)}".lower():
             yield workload
 
 
-def _queue_name(scene: Scene, workload: Workload) -> str:
+def _queue_name(view: ClusterView, workload: Workload) -> str:
     if workload.status.admission:
         return workload.status.admission.cluster_queue
-    local = scene.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    local = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
     return (local.spec.cluster_queue or "") if local else ""
 
 
-def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) -> Row:
+def _waiting_row(view: ClusterView, workload: Workload, places: Mapping[str, int]) -> Row:
     meta = workload.metadata
-    entry = scene.scheduler.entries.get(meta.uid)
+    entry = view.scheduler.entries.get(meta.uid)
     if entry is None:
-        code, message = record.why_out_of_queue(workload, scene.now)
-    elif reason := scene.scheduler.reason(meta.uid):
+        code, message = record.why_out_of_queue(workload, view.now)
+    elif reason := view.scheduler.reason(meta.uid):
         code, message = reason.code, in_brief(reason)
     else:
         code, message = (
@@ -79,7 +79,7 @@ def _waiting_row(scene: Scene, workload: Workload, places: Mapping[str, int]) ->
         meta.namespace,
         meta.name,
         words.job_name(workload),
-        _queue_name(scene, workload),
+        _queue_name(view, workload),
         workload.spec.priority or 0,
         words.size(words.demand(entry.info.shapes.listed[0])) if entry and entry.info.shapes.listed[0] else "",
         record.waiting_since(workload),
@@ -105,7 +105,7 @@ def _running_row(workload: Workload) -> Row:
     )
 
 
-def _tree(scene: Scene, root: QuotaPool) -> Branch:
+def _tree(view: ClusterView, root: QuotaPool) -> Branch:
     branches: dict[QuotaPool, Branch] = {}
     quotas: dict[QuotaPool, dict[FlavorResource, Quota]] = {}
     pools = root.subtree()
@@ -116,7 +116,7 @@ def _tree(scene: Scene, root: QuotaPool) -> Branch:
         for fr, quota in (item for child in children for item in quotas[child].items()):
             nominal[fr], used[fr] = nominal.get(fr, 0) + quota.nominal, used.get(fr, 0) + quota.used
         if isinstance(pool, ClusterQueueState):
-            holders = scene.reserved(pool)
+            holders = view.reserved(pool)
             for fr, units in (item for entry in holders if entry.reserved for item in entry.reserved.usage.items()):
                 used[fr] = used.get(fr, 0) + units
             waiting = sum(len(local.waiting) for local in pool.locals.values()) + len(pool.reserved) - len(holders)

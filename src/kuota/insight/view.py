@@ -11,7 +11,7 @@ from kuota.scheduling.model.workloads import Entry, WorkloadInfo
 from kuota.scheduling.view import ClusterQueueState, SchedulerView
 
 
-class Scene(NamedTuple):
+class ClusterView(NamedTuple):
     """A scheduler, and by key the objects that it was fed. Answers never change either."""
 
     config: Configuration

@@ -8,7 +8,7 @@ from kuota.api.times import parse_time, render_time
 from kuota.api.workload import Workload
 from kuota.insight import record, words
 from kuota.insight.answers import Explanation, Holder, Lack, Start
-from kuota.insight.view import Scene, in_order, namespace_of
+from kuota.insight.view import ClusterView, in_order, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage, WaitCode
@@ -23,11 +23,11 @@ _WHOM = {
 
 
 def explain_wait(
-    scene: Scene, workload: Workload, info: WorkloadInfo, reason: Reason | None, see_all: bool
+    view: ClusterView, workload: Workload, info: WorkloadInfo, reason: Reason | None, see_all: bool
 ) -> Explanation:
     """For a submitted job or one that might be. Without `see_all`, it names no job of another namespace."""
-    meta, queue = workload.metadata, scene.queue_of(info)
-    submitted = info.uid in scene.scheduler.entries
+    meta, queue = workload.metadata, view.queue_of(info)
+    submitted = info.uid in view.scheduler.entries
     answer = Explanation(
         metadata=Metadata(meta.name, meta.namespace),
         job=words.job_name(workload),
@@ -36,7 +36,7 @@ def explain_wait(
         cluster_queue=queue.name if queue else "",
         timeline=record.timeline(workload) if submitted else [],
     )
-    waited = words.span(scene.now - parse_time(record.waiting_since(workload)))
+    waited = words.span(view.now - parse_time(record.waiting_since(workload)))
     headline = f"{answer.job} " + (f"has waited {waited}" if submitted else "would wait")
     if info.shapes.listed[0]:
         headline += f" for {words.size(words.demand(info.shapes.listed[0]))}"
@@ -51,21 +51,21 @@ def explain_wait(
         headline += f" in ClusterQueue {queue.name}"
     answer.headline = f"{headline}."
 
-    teller = _Teller(scene, info, see_all)
+    facts = _WaitDetails(view, info, see_all)
     if isinstance(reason, NoRoom) and queue:
-        details = list(teller.no_room(queue, reason))
-        answer.lacks = teller.lacks
+        details = list(facts.no_room(queue, reason))
+        answer.lacks = facts.lacks
     elif (
         isinstance(reason, Behind)
         and queue
         and queue.strict
         and (first := next(filter(queue.pending.class_of, line), None))
     ):
-        details = [str(reason), teller.head(first)]
+        details = [str(reason), facts.head(first)]
     else:
-        details = [str(reason or "It has not had its turn yet"), *teller.other_local_queues()]
-    if info.shrink_at > scene.now:
-        details.append(f"It holds out for its full size for another {words.span(info.shrink_at - scene.now)}")
+        details = [str(reason or "It has not had its turn yet"), *facts.other_local_queues()]
+    if info.shrink_at > view.now:
+        details.append(f"It holds out for its full size for another {words.span(info.shrink_at - view.now)}")
     elif len(info.shapes.listed) > 1 or info.shapes.tail:
         details += ["None of the smaller sizes that it accepts fits either"] * isinstance(reason, NoRoom)
     answer.details = [*map(words.sentence, details), *record.evictions(workload)]
@@ -109,9 +109,9 @@ def start_of(estimate: Estimate | None) -> Start:
     return Start(None if estimate.start is None else render_time(estimate.start), estimate.basis)
 
 
-class _Teller:
-    def __init__(self, scene: Scene, info: WorkloadInfo, see_all: bool) -> None:
-        self._scene, self._info, self._see_all = scene, info, see_all
+class _WaitDetails:
+    def __init__(self, view: ClusterView, info: WorkloadInfo, see_all: bool) -> None:
+        self._view, self._info, self._see_all = view, info, see_all
         self.lacks: list[Lack] = []
 
     def no_room(self, queue: ClusterQueueState, reason: NoRoom) -> Iterator[str]:
@@ -124,21 +124,21 @@ class _Teller:
         shortages = [lack for lack in reason.lacks if isinstance(lack, Shortage)]
         yield from dict.fromkeys(_why_not_borrow(queue, lack) for lack in shortages)
         if reason.protected_until:
-            left = words.span(reason.protected_until - self._scene.now)
+            left = words.span(reason.protected_until - self._view.now)
             yield f"A job that it could preempt is within its protected run time for another {left}"
         elif possible := [lack for lack in shortages if lack.needed <= lack.ceiling]:
-            yield _why_not_preempt(queue, possible, self._scene.config.fair_sharing is not None)
+            yield _why_not_preempt(queue, possible, self._view.config.fair_sharing is not None)
 
     def head(self, first: Entry) -> str:
         name = self._name(first.info) or "a job of another namespace"
-        why = self._scene.scheduler.reason(first.info.uid)
+        why = self._view.scheduler.reason(first.info.uid)
         told = f"First in the queue is {name}"
         # What is unsuitable about a job quotes its spec, which is its owner's business.
         return f"{told}. {why}" if why and self._name(first.info) else told
 
     def other_local_queues(self) -> Iterator[str]:
-        if self._info.local_queue not in self._scene.local_queues:
-            yield local_queues_in(self._scene, namespace_of(self._info))
+        if self._info.local_queue not in self._view.local_queues:
+            yield local_queues_in(self._view, namespace_of(self._info))
 
     def _shortage(self, subject: str, queue: ClusterQueueState, lack: Shortage) -> str:
         fr, resource = (lack.flavor, lack.resource), lack.resource
@@ -176,12 +176,12 @@ class _Teller:
 
     def _name(self, other: WorkloadInfo) -> str:
         if namespace_of(other) == namespace_of(self._info):
-            return self._scene.job_name(other)
-        return f"{self._scene.job_name(other)} in {namespace_of(other)}" if self._see_all else ""
+            return self._view.job_name(other)
+        return f"{self._view.job_name(other)} in {namespace_of(other)}" if self._see_all else ""
 
 
-def local_queues_in(scene: Scene, namespace: str) -> str:
-    found = sorted(q.metadata.name for q in scene.local_queues.values() if q.metadata.namespace == namespace)
+def local_queues_in(view: ClusterView, namespace: str) -> str:
+    found = sorted(q.metadata.name for q in view.local_queues.values() if q.metadata.namespace == namespace)
     if not found:
         return f"Namespace {namespace} has no LocalQueue; an admin can make one with `kuota create localqueue`."
     return f"Namespace {namespace} has the LocalQueue{'s' * (len(found) > 1)} {words.listing(found[:20])}."

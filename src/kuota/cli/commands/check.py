@@ -12,11 +12,7 @@ from kuota.check.checker import findings_in, relevant
 from kuota.check.configuration import configuration_in
 from kuota.check.live import Cluster
 from kuota.check.sources import Sources
-from kuota.cli.options import (
-    cluster_options,
-    config_option,
-    output_option,
-)
+from kuota.cli.options import cluster_options, config_option, output_option
 from kuota.cli.output.tables import print_document
 from kuota.cli.output.terminal import printable
 from kuota.cli.runtime import connected

@@ -13,9 +13,7 @@ from kuota.api.documents import Json, without_nulls
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.meta import Resource
 from kuota.cli.lookup import checked_name
-from kuota.cli.options import (
-    write_options,
-)
+from kuota.cli.options import write_options
 from kuota.cli.runtime import connected
 from kuota.cli.writes import report, write_params
 from kuota.kube.client import Client

@@ -5,12 +5,7 @@ from typing import Any
 import click
 
 from kuota.cli.insight_client import ask
-from kuota.cli.options import (
-    checked_namespace_option,
-    cluster_options,
-    everywhere_option,
-    kueue_config_option,
-)
+from kuota.cli.options import checked_namespace_option, cluster_options, everywhere_option, kueue_config_option
 from kuota.dashboard.server import serve
 
 

@@ -14,12 +14,7 @@ from kuota.api.manifests import MAX_BYTES, read_manifests
 from kuota.api.names import is_dns_label
 from kuota.cli import completers, lookup
 from kuota.cli.insight_client import InsightClient, ask
-from kuota.cli.options import (
-    checked_namespace_option,
-    cluster_options,
-    data_option,
-    kueue_config_option,
-)
+from kuota.cli.options import checked_namespace_option, cluster_options, data_option, kueue_config_option
 from kuota.cli.output import answers
 from kuota.files import read_file
 from kuota.insight.answers import Explanation
@@ -44,7 +39,9 @@ def command(
 
     async def answer(insight: InsightClient) -> None:
         explanations = [await insight.preview(own or insight.namespace, manifest) for own, manifest in manifests]
-        _print_explanations(explanations or [await insight.explain(namespace or insight.namespace, "/".join(job))], output)
+        _print_explanations(
+            explanations or [await insight.explain(namespace or insight.namespace, "/".join(job))], output
+        )
 
     ask(answer, False, **cluster)
 

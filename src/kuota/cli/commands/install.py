@@ -6,11 +6,7 @@ import click
 
 from kuota import files
 from kuota.cli import runtime
-from kuota.cli.options import (
-    cluster_options,
-    config_option,
-    image_option,
-)
+from kuota.cli.options import cluster_options, config_option, image_option
 from kuota.install import installer, objects
 from kuota.install.rendering import render_manifests
 from kuota.kube.client import Client

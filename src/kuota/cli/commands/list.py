@@ -18,11 +18,7 @@ from kuota.api.times import parse_time
 from kuota.api.workload import ADMITTED, FINISHED, Workload
 from kuota.cli import lookup
 from kuota.cli.lookup import checked_name, is_called
-from kuota.cli.options import (
-    cluster_options,
-    namespace_option,
-    object_output_option,
-)
+from kuota.cli.options import cluster_options, namespace_option, object_output_option
 from kuota.cli.output.tables import print_document, print_table, qualified_name
 from kuota.cli.runtime import connected
 from kuota.install.aggregation import VISIBILITY_GROUP

@@ -14,13 +14,7 @@ from kuota.api.config import Configuration
 from kuota.api.config_file import Settings, read_settings
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.cli import runtime
-from kuota.cli.options import (
-    cluster_options,
-    config_option,
-    image_option,
-    timeout_option,
-    yes_option,
-)
+from kuota.cli.options import cluster_options, config_option, image_option, timeout_option, yes_option
 from kuota.cli.output.terminal import confirm, say
 from kuota.files import read_file
 from kuota.install import kinds, objects

@@ -11,9 +11,7 @@ from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import WORKLOADS
 from kuota.cli import completers, lookup
 from kuota.cli.lookup import checked_name
-from kuota.cli.options import (
-    write_options,
-)
+from kuota.cli.options import write_options
 from kuota.cli.runtime import connected
 from kuota.cli.writes import patch_object, report
 from kuota.jobs.registry import frameworks_of

@@ -5,9 +5,7 @@ from typing import Any
 import click
 
 from kuota.cli.commands.stop import set_stopped
-from kuota.cli.options import (
-    write_options,
-)
+from kuota.cli.options import write_options
 
 
 @click.command("resume")

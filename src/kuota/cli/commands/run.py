@@ -6,10 +6,7 @@ import click
 
 from kuota import files
 from kuota.cli import runtime
-from kuota.cli.options import (
-    cluster_options,
-    config_option,
-)
+from kuota.cli.options import cluster_options, config_option
 from kuota.cli.output import logs
 from kuota.controller.app import run_controller
 from kuota.install.installer import register_self

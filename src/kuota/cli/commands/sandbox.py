@@ -8,9 +8,7 @@ from pathlib import Path
 import click
 
 from kuota.cli import runtime
-from kuota.cli.options import (
-    config_option,
-)
+from kuota.cli.options import config_option
 from kuota.files import Paths, load_settings
 from kuota.jobs.registry import frameworks_of
 from kuota.sandbox import multicluster

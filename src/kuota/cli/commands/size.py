@@ -6,9 +6,7 @@ import click
 
 from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
-from kuota.cli.options import (
-    output_option,
-)
+from kuota.cli.options import output_option
 from kuota.cli.output.tables import print_document, print_table
 from kuota.files import read_file
 from kuota.sizing.llm import gpus, models

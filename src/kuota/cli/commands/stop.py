@@ -9,9 +9,7 @@ from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
 from kuota.cli import lookup
 from kuota.cli.lookup import checked_name, is_called
-from kuota.cli.options import (
-    write_options,
-)
+from kuota.cli.options import write_options
 from kuota.cli.runtime import connected
 from kuota.cli.writes import patch_object, report
 from kuota.kube.client import Client

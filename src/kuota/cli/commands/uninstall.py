@@ -6,11 +6,7 @@ import click
 
 from kuota.api.errors import KuotaError
 from kuota.cli import runtime
-from kuota.cli.options import (
-    cluster_options,
-    timeout_option,
-    yes_option,
-)
+from kuota.cli.options import cluster_options, timeout_option, yes_option
 from kuota.cli.output.terminal import confirm, say
 from kuota.install import removal
 from kuota.install.migration import handover

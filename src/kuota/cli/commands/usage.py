@@ -13,9 +13,7 @@ from rich.text import Text
 
 from kuota.api.usage import UsageRecord
 from kuota.cli import runtime
-from kuota.cli.options import (
-    cluster_options,
-)
+from kuota.cli.options import cluster_options
 from kuota.cli.output.terminal import printable
 from kuota.controller.budgets.usage_records import stored_records
 from kuota.kube.client import Client

@@ -4,10 +4,7 @@ import click
 
 from kuota.api.errors import KuotaError
 from kuota.cli import completers, lookup, runtime
-from kuota.cli.options import (
-    checked_namespace_option,
-    cluster_options,
-)
+from kuota.cli.options import checked_namespace_option, cluster_options
 from kuota.kube.client import Client
 
 

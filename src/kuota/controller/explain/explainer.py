@@ -28,7 +28,7 @@ from kuota.insight import record, words
 from kuota.insight.advice import Adviser
 from kuota.insight.answers import Explanation, Overview
 from kuota.insight.overview import overview
-from kuota.insight.view import Scene
+from kuota.insight.view import ClusterView
 from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.pod_groups import PodGroup
@@ -71,11 +71,11 @@ class Explainer:
         self._config, self._caches, self._jobs, self._scope, self._sync = config, caches, jobs, scope, sync
         self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
         self._builder = WorkloadBuilder(config, caches)
-        # Rehearsals run in a thread, one at a time, so that no number of questions holds up an admission.
-        self._rehearsing = asyncio.Lock()
+        # Dry runs happen in a thread, one at a time, so that no number of questions holds up an admission.
+        self._dry_run_lock = asyncio.Lock()
 
     async def overview(self, namespace: str, search: str, limit: int) -> Overview:
-        answer = overview(self._scene(), namespace, search, limit)
+        answer = overview(self._view(), namespace, search, limit)
         foreseeable = [row for row in answer.waiting if row.reason not in _OPEN_ENDED]
         estimates = await self._estimates(row.cluster_queue for row in foreseeable)
         for row in foreseeable:
@@ -87,18 +87,18 @@ class Explainer:
         workloads = self._caches.workloads
         if not (workloads.get(namespace, name) or await workloads.fetch(namespace, name)):
             return None
-        async with self._rehearsing:
-            scene = self._scene()
+        async with self._dry_run_lock:
+            view = self._view()
             if (workload := workloads.get(namespace, name)) is None:
                 return None
-            entry = scene.scheduler.entries.get(workload.metadata.uid)
+            entry = view.scheduler.entries.get(workload.metadata.uid)
             if entry is None or workload.status.admission:
-                return record.from_status(workload, scene.now)
+                return record.from_status(workload, view.now)
             if entry.reserved:
                 return explain_start(workload, entry.reserved, 0)
-            reason = scene.scheduler.reason(workload.metadata.uid)
-            answer = explain_wait(scene, workload, entry.info, reason, see_all)
-            answer.advice = await asyncio.to_thread(Adviser(scene, entry.info).advise, reason)
+            reason = view.scheduler.reason(workload.metadata.uid)
+            answer = explain_wait(view, workload, entry.info, reason, see_all)
+            answer.advice = await asyncio.to_thread(Adviser(view, entry.info).advise, reason)
         if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
             answer.start = start_of((await self._estimates([answer.cluster_queue])).get(workload.metadata.key))
         return answer
@@ -124,12 +124,12 @@ class Explainer:
             # Adapters are written for objects that the API server has checked, and this one it has not.
             cause = error if isinstance(error, ValidationError) else "a field is missing or has the wrong type"
             raise InvalidError(f"this is not a valid {str(manifest.get('kind'))[:63]}: {cause}") from None
-        async with self._rehearsing:
-            adviser = Adviser(self._scene(), info)
+        async with self._dry_run_lock:
+            adviser = Adviser(self._view(), info)
             outcome = await asyncio.to_thread(adviser.as_it_is)
             if outcome.assignment:
                 return explain_start(workload, outcome.assignment, outcome.preempts)
-            answer = explain_wait(self._scene(), workload, info, outcome.reason, see_all)
+            answer = explain_wait(self._view(), workload, info, outcome.reason, see_all)
             answer.advice = await asyncio.to_thread(adviser.advise, outcome.reason)
             if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
                 answer.start = start_of(await asyncio.to_thread(adviser.estimate))
@@ -159,7 +159,7 @@ class Explainer:
         if await self._scope.queued_ancestor(meta) and (owner := meta.controller):
             raise UnqueueableError(f"It runs on the quota of its owner; explain {owner.kind.lower()}/{owner.name}")
         if not self._scope.selects(type(job), meta.labels):
-            choices = local_queues_in(self._scene(), meta.namespace)
+            choices = local_queues_in(self._view(), meta.namespace)
             raise UnqueueableError(f"It has no label {names.QUEUE}, so nothing gives it quota or starts it. {choices}")
         if isinstance(job, Deployment):
             raise UnqueueableError("A Deployment's Pods are queued one by one; explain pod/NAME")
@@ -189,10 +189,10 @@ class Explainer:
         finally:
             await sizing.close()
 
-    def _scene(self) -> Scene:
+    def _view(self) -> ClusterView:
         caches, scheduler = self._caches, self._sync.scheduler
         scheduler.refresh()
-        return Scene(
+        return ClusterView(
             self._config,
             scheduler.view,
             time.time(),

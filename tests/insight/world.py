@@ -22,7 +22,7 @@ from tests.builders import kueue, workload
 from tests.scheduling.world import configuration
 
 
-class Stage:
+class World:
     """Every ClusterQueue gets a LocalQueue of its name in the namespace of its name."""
 
     def __init__(self, *objects, **settings):
@@ -72,7 +72,7 @@ class Stage:
     def explain(self, namespace, name, see_all=False):
         return self._loop.run_until_complete(self.insight.explain(namespace, name, see_all))
 
-    def story(self, *arguments, **options):
+    def text(self, *arguments, **options):
         answer = self.explain(*arguments, **options)
         return " ".join([answer.headline, *answer.details, *(advice.text for advice in answer.advice)])
 
