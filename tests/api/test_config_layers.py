@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kuota.api.config import WaitForPodsReady
 from kuota.api.config_file import read_settings
 from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_yaml
@@ -48,6 +49,40 @@ def test_later_files_go_over_earlier_ones():
     assert config.integrations.label_keys_to_copy == ["team"] and config.resources.excludes("rdma/a")
     assert config.fair_sharing is None and config.wait_for_pods_ready.timeout == 300
     assert read(document).config == config
+
+
+OFF = configuration("v1beta1", waitForPodsReady={"enable": False})
+ON = configuration(waitForPodsReady={"timeout": "1m"})
+
+
+@pytest.mark.parametrize(
+    ("documents", "timeout"),
+    [
+        ([configuration(), OFF], None),
+        ([configuration(), configuration("v1beta1")], None),
+        ([ON, OFF, configuration()], None),
+        ([OFF, ON], 60),
+        ([ON, configuration("v1beta1")], 60),
+        ([openshift(), configuration("v1beta1")], 1800),
+    ],
+)
+def test_the_last_word_on_waiting_for_pods_holds_and_reaches_the_controller(documents, timeout):
+    config, installed = read(*documents)
+    assert getattr(config.wait_for_pods_ready, "timeout", None) == timeout
+    assert read(installed).config == config
+
+
+def test_a_zero_means_what_it_does_to_openshifts_operator():
+    requeuing = {"retryLimit": 0, "backoffBaseSeconds": 0, "backoffMaxSeconds": 0}
+    gangs = {"timeoutSeconds": 0, "recoveryTimeoutSeconds": 0, "requeuingStrategy": requeuing}
+    config, _ = read(
+        openshift(
+            gangScheduling={"policy": "ByWorkload", "byWorkload": gangs},
+            admissionFairSharing={"configuration": "Custom", "custom": {"usageSamplingIntervalSeconds": 0}},
+        )
+    )
+    assert config.wait_for_pods_ready == WaitForPodsReady(recovery_timeout=0)
+    assert config.admission_fair_sharing.usage_sampling_interval == 300
 
 
 def test_openshifts_settings():

@@ -23,7 +23,19 @@ def test_v1beta1_needs_enable_and_has_other_defaults():
     assert (on.wait_for_pods_ready.timeout, on.wait_for_pods_ready.block_admission) == (300, True)
     assert on.fair_sharing is not None
     off = read("waitForPodsReady: {timeout: 1s}\nfairSharing: {enable: false}", "v1beta1")
-    assert (off.wait_for_pods_ready.timeout, off.fair_sharing) == (1800, None)
+    assert (off.wait_for_pods_ready, off.fair_sharing) == (None, None)
+    assert read("fairSharing: {enable: true, preemptionStrategies: []}", "v1beta1").fair_sharing == on.fair_sharing
+
+
+@pytest.mark.parametrize("body", ["", "waitForPodsReady:", "waitForPodsReady: {enable: false}"])
+def test_v1beta1_does_not_wait_for_pods_unless_it_says_so(body):
+    assert read(body, "v1beta1").wait_for_pods_ready is None
+
+
+@pytest.mark.parametrize("section", ["waitForPodsReady", "fairSharing"])
+def test_a_quoted_false_does_not_enable(section):
+    with pytest.raises(InvalidError, match=f"{section}.enable: must be true or false"):
+        read(f'{section}: {{enable: "false"}}', "v1beta1")
 
 
 def test_gates_that_describe_kuota_are_accepted():

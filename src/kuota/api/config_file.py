@@ -15,7 +15,7 @@ from kuota.api.manifests import read_manifests
 from kuota.api.times import parse_duration
 from kuota.api.validation import selector_problems, unsupported
 
-_VERSIONS = ("config.kueue.x-k8s.io/v1beta2", "config.kueue.x-k8s.io/v1beta1")
+_V1BETA1, _V1BETA2 = "config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"
 _UNSUPPORTED = {
     "integrations.podOptions": "podOptions; use managedJobsNamespaceSelector",
     "metrics.customLabels": "custom metric labels",
@@ -43,16 +43,16 @@ def read_settings(files: Sequence[tuple[bytes, str]]) -> Settings:
         if len(documents) != 1:
             raise InvalidError(f"{source}: expected one Configuration, found {len(documents)} objects")
         with _blaming(f"{source}: "):
-            merged = _overlay(merged, _normalised(documents[0]))
+            merged = _with_file(merged, documents[0])
             _convert(merged)  # Now, so that a typo is blamed on the file that has it.
-    document = {"apiVersion": _VERSIONS[0], "kind": "Configuration", **merged}
+    document = {"apiVersion": _V1BETA2, "kind": "Configuration", **_as_v1beta2(merged)}
     with _blaming(f"{', '.join(source for _, source in files)}: "):
         return Settings(parse_configuration(document), document)
 
 
 def parse_configuration(document: Json) -> Configuration:
     with _blaming(""):
-        config = _convert(_overlay({}, _normalised(document)))
+        config = _convert(_with_file({}, document))
     if problems := list(_problems(config)):
         raise InvalidError("; ".join(problems))
     if config.feature_gates.get(DISABLE_WAIT_FOR_PODS_READY):
@@ -68,15 +68,21 @@ def _blaming(prefix: str) -> Iterator[None]:
         raise InvalidError(prefix + str(error).replace("`$.", "`")) from None
 
 
+def _with_file(merged: Json, document: Json) -> Json:
+    """A version's own defaults go below what any file says."""
+    defaults = {"waitForPodsReady": None} if document.get("apiVersion") == _V1BETA1 else {}
+    return _overlay(defaults | merged, _normalised(document))
+
+
 def _normalised(document: Json) -> Json:
     """In v1beta2's words, with None for a section that it turns off."""
     document = without_nulls(document)
     version, kind = document.pop("apiVersion", None), document.pop("kind", None)
     if (version, kind) == (config_openshift.API_VERSION, config_openshift.KIND):
         document = config_openshift.translate(document)
-    elif version not in _VERSIONS or kind != "Configuration":
-        raise InvalidError(f"expected apiVersion {_VERSIONS[0]} and kind Configuration, not {version} {kind}")
-    elif version != _VERSIONS[0]:
+    elif version not in (_V1BETA1, _V1BETA2) or kind != "Configuration":
+        raise InvalidError(f"expected apiVersion {_V1BETA2} and kind Configuration, not {version} {kind}")
+    elif version == _V1BETA1:
         _upgrade(document)
     for path, feature in _UNSUPPORTED.items():
         if dig(document, path):
@@ -92,11 +98,19 @@ def _overlay(below: Json, above: Json) -> Json:
     for key, value in above.items():
         merges = isinstance(value, dict) and isinstance(below.get(key), dict) and key != "managedJobsNamespaceSelector"
         merged[key] = _overlay(below[key], value) if merges else value
-    return {key: value for key, value in merged.items() if value is not None}
+    return merged
 
 
-def _convert(document: Json) -> Configuration:
-    return msgspec.convert(document, Configuration, dec_hook=_decode_duration)
+def _as_v1beta2(merged: Json) -> Json:
+    """There a section is turned off by leaving it out, except for the one that takes a gate."""
+    document: Json = without_nulls(merged)
+    if merged.get("waitForPodsReady", {}) is None and isinstance(gates := document.get("featureGates", {}), dict):
+        document["featureGates"] = gates | {DISABLE_WAIT_FOR_PODS_READY: True}
+    return document
+
+
+def _convert(merged: Json) -> Configuration:
+    return msgspec.convert(_as_v1beta2(merged), Configuration, dec_hook=_decode_duration)
 
 
 def _upgrade(document: Json) -> None:
@@ -106,7 +120,10 @@ def _upgrade(document: Json) -> None:
         ("waitForPodsReady", {"timeout": "5m", "blockAdmission": True}),
     ):
         if isinstance(settings := document.get(section), dict):
-            enabled = settings.pop("enable", False)
+            if not isinstance(enabled := settings.pop("enable", False), bool):
+                raise InvalidError(f"{section}.enable: must be true or false, without quotes")
+            if settings.get("preemptionStrategies") == []:
+                del settings["preemptionStrategies"]
             document[section] = defaults | settings if enabled else None
 
 

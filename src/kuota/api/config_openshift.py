@@ -152,20 +152,21 @@ def translate(document: Json) -> Json:
     }
 
 
-def _wait_for_pods(gangs: _Gangs) -> Json | None:
+def _wait_for_pods(gangs: _Gangs) -> Json:
+    """To the operator a zero is the same as nothing, except that it turns the recovery timeout off."""
     if gangs.policy != "ByWorkload":
-        return {"timeout": _seconds(_YEAR_SECONDS)} if gangs.policy == "None" else None
+        return {"timeout": _seconds(_YEAR_SECONDS)} if gangs.policy == "None" else {}
     chosen, requeuing = gangs.by_workload, gangs.by_workload.requeuing_strategy
-    timeout = chosen.timeout_seconds or 1800
+    timeout, recovery = chosen.timeout_seconds or 1800, chosen.recovery_timeout_seconds
     return {
         "timeout": _seconds(timeout),
-        "recoveryTimeout": _seconds(chosen.recovery_timeout_seconds or timeout),
+        "recoveryTimeout": _seconds(timeout if recovery is None else recovery),
         "blockAdmission": chosen.admission == "Sequential",
         "requeuingStrategy": {
             "timestamp": requeuing.time_reference or None,
-            "backoffLimitCount": requeuing.retry_limit,
-            "backoffBaseSeconds": requeuing.backoff_base_seconds,
-            "backoffMaxSeconds": requeuing.backoff_max_seconds,
+            "backoffLimitCount": requeuing.retry_limit or None,
+            "backoffBaseSeconds": requeuing.backoff_base_seconds or None,
+            "backoffMaxSeconds": requeuing.backoff_max_seconds or None,
         },
     }
 
@@ -182,7 +183,7 @@ def _past_usage(sharing: _AdmissionFairSharing) -> Json | None:
         ) from None
     return {
         "usageHalfLifeTime": _seconds(usage.usage_half_life_time_seconds),
-        "usageSamplingInterval": _seconds(usage.usage_sampling_interval_seconds),
+        "usageSamplingInterval": _seconds(usage.usage_sampling_interval_seconds or None),
         "resourceWeights": weights,
     }
 
