@@ -23,6 +23,7 @@ class Proxy:
         self.injected = Counter()
         self.after_write = lambda request: None
         self.fails = lambda request: False
+        self.forbids = lambda request: False
         self.delay_of = lambda request, body: 0  # seconds
 
     async def start(self):
@@ -46,6 +47,8 @@ class Proxy:
             return web.Response(status=502)
 
     async def _relay(self, request):
+        if self.forbids(request):
+            return web.json_response({"message": "forbidden by the test"}, status=403)
         writing = request.method != "GET"
         fault = (
             self._rng.choice(["429", "500", "dropped"])

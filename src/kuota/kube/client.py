@@ -22,6 +22,7 @@ APPLY_PATCH = "application/apply-patch+yaml"
 _WRITE_PARAMS = {"fieldManager": FIELD_MANAGER, "timeout": "25s"}
 _TIMEOUT = aiohttp.ClientTimeout(total=35)
 _TOKEN_SECONDS = 300
+_IDLE_SECONDS = 30  # By the time that a watch is found dead, the idle connections that died with it are gone.
 _MOST_429S = 8
 # Leases and access reviews are not the leader's alone to write.
 _UNFENCED = ("/apis/coordination.k8s.io/", "/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/")
@@ -67,7 +68,7 @@ class Client:
     async def __aenter__(self) -> Self:
         await self._renew()
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             headers={"User-Agent": "kuota", "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_TIMEOUT,

@@ -21,7 +21,9 @@ Listener = Callable[[T | None, T | None], None]  # the object before and after
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _METADATA_ITEM = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PAGE = "500"
-_WATCH_SECONDS = 300
+# The server ends each watch this soon, so a longer silence means a dead connection, even behind a load balancer.
+_WATCH_SECONDS = 30
+_SILENCE_SECONDS = 45
 
 log = logging.getLogger(__name__)
 
@@ -193,7 +195,7 @@ class Informer(Generic[T]):
             "resourceVersion": str(self.version),
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
-        stream = self._client.lines(self.resource.path(), params, self._watch_as, _WATCH_SECONDS + 15)
+        stream = self._client.lines(self.resource.path(), params, self._watch_as, _SILENCE_SECONDS)
         async with aclosing(stream) as lines:
             async for line in lines:
                 event = _EVENTS.decode(line)

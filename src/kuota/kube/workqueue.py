@@ -134,15 +134,15 @@ async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def persist(reconciler: Reconciler[K], key: K) -> None:
-    """Run a reconciler here and now, outlasting an outage of the API server but not a bad object."""
+    """Run a step that scheduling cannot start without. It outlasts an outage, and raises any other failure."""
     for failures in itertools.count(1):
         try:
             await reconciler(key)
             return
-        except Exception as error:
+        except ApiError as error:
+            if error.refused:
+                raise ApiError(error.status, f"cannot start scheduling: {error}") from None
             _report(key, error, failures)
-            if not isinstance(error, ApiError) or error.refused:
-                return
             await asyncio.sleep(1)
 
 

@@ -1,5 +1,7 @@
 """Charges for pods that run without a Workload, so that their quota is not handed out before they have stopped."""
 
+import logging
+
 from msgspec import json
 
 from kuota.api import names
@@ -19,6 +21,8 @@ from kuota.kube.workqueue import Lane, WorkQueue, in_slices, persist
 
 _POLL_SECONDS = 1
 
+log = logging.getLogger(__name__)
+
 
 class UnadmittedJobs:
     def __init__(
@@ -31,7 +35,10 @@ class UnadmittedJobs:
         """Nothing may be scheduled before this returns."""
         async for ref in in_slices(self._jobs.refs()):
             if not any(workload.reservation for workload in self._sync.workloads_of(ref)):
-                await persist(self._charge_if_running, ref)
+                try:
+                    await persist(self._charge_if_running, ref)
+                except Exception as error:  # One bad job must not stop the others.
+                    log.error("cannot tell whether a job runs", extra={"object": str(ref), "error": str(error)})
         await persist(self._charge_leftovers, names.POD_OF)
 
     def charge(self, ref: JobRef, job: Job) -> None:

@@ -10,7 +10,7 @@ import time
 from datetime import timedelta
 
 from kuota.api.config import Configuration
-from kuota.api.errors import InvalidError, KuotaError
+from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.usage import EPOCH, UsageRecord
@@ -40,13 +40,10 @@ class Billing:
         self._sync, self._work = sync, work
         self._budgets = sync.scheduler.budgets
         self._unreadable: set[str] = set()
-        self._loaded = False
 
     async def start(self) -> None:
         """Before the first admission, so that a spent budget stays spent."""
         await persist(self._load, self._namespace)
-        if not self._loaded:  # Counting from nothing would overwrite the records.
-            raise KuotaError(f"cannot list the usage records, which are ConfigMaps in {self._namespace}")
         workloads = self._caches.workloads
         for workload in sorted(workloads.items.values(), key=lambda workload: _finished_at(workload) or math.inf):
             workloads.tell(self._on_workload, None, workload)
@@ -65,7 +62,6 @@ class Billing:
                 continue
             days = {(day - EPOCH).days: used for day, used in record.days.items()}
             self._budgets.open(Payer(record.cluster_queue, record.local_queue), Account(days, record.through))
-        self._loaded = True
 
     async def _save(self, payer: Payer) -> float | None:
         account = self._budgets.settle(payer, time.time())
