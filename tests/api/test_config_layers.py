@@ -12,9 +12,9 @@ from kuota.api.config import WaitForPodsReady
 from kuota.api.config_file import read_settings
 from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_yaml
+from kuota.api.rendering import render_manifests
 from kuota.files import load_configuration
 from kuota.install.bundle import generated_files
-from kuota.install.rendering import render_manifests
 from tests.builders import SHARED, needs_shared
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -81,6 +81,7 @@ def test_from_git_on_openshift_and_out_again(cluster, tmp_path):
                 cluster.call("DELETE", doomed)
         asked = cluster.kuota("uninstall", check=False)
         assert "clusterqueues.kueue.x-k8s.io, with its objects (1)" in asked and "waiting Pods (1)" in asked
+        assert f"Cluster: context kuota-sandbox ({cluster.box.plane.url})\nRemove them?" in asked
         assert hosted.running and inside.list("Workload")
         cluster.kuota("uninstall", "--yes")
         assert "Traceback" not in hosted.log() and "forbidden" not in hosted.log()
@@ -162,6 +163,8 @@ def test_migrate_reports_what_is_in_the_way_and_writes_nothing(cluster, tmp_path
     hooks = {"apiVersion": ADMISSION, "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "kueue"}}
     cluster.create(hooks | {"webhooks": [hook | {"admissionReviewVersions": ["v1"]}]})
     assert "kuota has all" in cluster.kuota("migrate", "--dry-run")
+    asked = cluster.kuota("migrate", "--image", "kuota", "--backup-dir", tmp_path, check=False)
+    assert f"Cluster: context kuota-sandbox ({cluster.box.plane.url})\nStop Kueue" in asked
 
     def make(api_version, kind, name, **fields):
         obj = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels}, **fields}

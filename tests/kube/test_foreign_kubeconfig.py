@@ -53,3 +53,17 @@ def test_a_broken_one_is_not_quoted(data):
         InvalidError, match=r"^it is not a kubeconfig with a context, a cluster, a user and valid certificates$"
     ):
         foreign_credentials(data)
+
+
+def test_the_worker_is_not_guessed_among_several_contexts():
+    document = json.loads(kubeconfig())
+    document["contexts"].append(document["contexts"][0] | {"name": "other"})
+    with pytest.raises(InvalidError, match="several contexts, and no current-context"):
+        foreign_credentials(json.dumps(document).encode())
+
+
+def test_a_worker_is_reached_through_the_environments_proxy(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", "near.test")
+    proxies = [foreign_credentials(kubeconfig({"server": f"https://{h}.test"})).proxy for h in ("far", "near")]
+    assert proxies == ["http://127.0.0.1:3128", None]

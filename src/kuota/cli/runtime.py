@@ -9,8 +9,8 @@ import click
 import uvloop
 
 from kuota.api.config import Configuration
+from kuota.kube.auth.login import find_login
 from kuota.kube.client import Client
-from kuota.kube.credentials import load_credentials
 
 
 def run(main: Coroutine[Any, Any, None]) -> bool:
@@ -28,7 +28,7 @@ def run(main: Coroutine[Any, Any, None]) -> bool:
 
 def connect(kubeconfig: str | None, context: str | None, config: Configuration | None = None) -> Client:
     limits = (config or Configuration()).client_connection
-    return Client(lambda: load_credentials(kubeconfig, context), limits.qps, limits.burst)
+    return Client(find_login(kubeconfig, context).credentials, limits.qps, limits.burst)
 
 
 def connected(

@@ -8,10 +8,10 @@ from kuota.api.crds import DEFINITIONS, crd, crd_name
 from kuota.api.documents import Json, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
+from kuota.api.rendering import render_manifests
 from kuota.install import aggregation, kinds, rbac
 from kuota.install.hooks import CONFIGURATION_NAME, CONVERT_PATH, Endpoint
 from kuota.install.kinds import LABELS
-from kuota.install.rendering import render_manifests
 from kuota.jobs.registry import frameworks_of
 
 NAME = "kuota"

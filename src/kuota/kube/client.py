@@ -21,7 +21,6 @@ APPLY_PATCH = "application/apply-patch+yaml"
 # The server gives up first, so a write that has timed out here cannot land later.
 _WRITE_PARAMS = {"fieldManager": FIELD_MANAGER, "timeout": "25s"}
 _TIMEOUT = aiohttp.ClientTimeout(total=35)
-_TOKEN_SECONDS = 300
 _IDLE_SECONDS = 30  # By the time that a watch is found dead, the idle connections that died with it are gone.
 _MOST_429S = 8
 # Leases and access reviews are not the leader's alone to write.
@@ -62,11 +61,11 @@ class Client:
     def __init__(self, load: Callable[[], Awaitable[Credentials]], qps: float = -1, burst: int = 1) -> None:
         self._load = load
         self._limit = _RateLimit(qps, burst) if qps > 0 else None
-        self._renew_at = 0.0
+        self._renewing = asyncio.Lock()  # A credential plugin may prompt, so it runs once at a time.
         self.before_write: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Self:
-        await self._renew()
+        self._credentials = await self._load()
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             headers={"User-Agent": "kuota", "Accept-Encoding": "identity"},
@@ -81,6 +80,12 @@ class Client:
     @property
     def default_namespace(self) -> str:
         return self._credentials.namespace
+
+    @property
+    def destination(self) -> str:
+        """Which cluster this is, in words."""
+        context, server = self._credentials.context, self._credentials.server
+        return f"context {context} ({server})" if context else f"the cluster at {server}"
 
     async def request(
         self,
@@ -98,6 +103,7 @@ class Client:
         while True:
             if self._limit:
                 await self._limit.wait()
+            await self._renew_if_expired()
             if method != "GET" and not path.startswith(_UNFENCED):
                 self.before_write()
             async with self._open(method, path, params, accept, _TIMEOUT, data, content_type) as reply:
@@ -109,6 +115,7 @@ class Client:
     async def lines(self, path: str, params: Mapping[str, str], accept: str, idle: float) -> AsyncGenerator[bytes]:
         """The lines of a streamed reply, which counts as broken after `idle` silent seconds."""
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=idle)
+        await self._renew_if_expired()
         async with self._open("GET", path, params, accept, timeout) as reply:
             if reply.status != 200:
                 await self._read(reply)
@@ -149,10 +156,15 @@ class Client:
             if error.status not in (404, 409):
                 raise
 
-    async def _renew(self) -> None:
-        """Tokens in files and from exec plugins expire."""
-        self._renew_at = time.monotonic() + _TOKEN_SECONDS
-        self._credentials = await self._load()
+    async def _renew_if_expired(self) -> None:
+        if (expired := self._credentials).expires_at > time.time():
+            return
+        async with self._renewing:
+            try:
+                if self._credentials is expired:
+                    self._credentials = await self._load()
+            except KuotaError as error:
+                raise ApiError(401, str(error)) from None
 
     @asynccontextmanager
     async def _open(
@@ -165,36 +177,35 @@ class Client:
         data: bytes | None = None,
         content_type: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if time.monotonic() > self._renew_at:
-            await self._renew()
-        server, tls, authorization, server_name, proxy, _ = self._credentials
-        headers = {"Accept": accept, "Content-Type": content_type}
-        if authorization:
-            headers["Authorization"] = authorization
+        credentials = self._credentials
+        headers = [("Accept", accept), ("Content-Type", content_type), *credentials.impersonation]
+        if credentials.authorization:
+            headers.append(("Authorization", credentials.authorization))
         try:
             async with self._http.request(
                 method,
-                server + path,
+                credentials.server + path,
                 params=params,
                 data=data,
                 headers=headers,
-                ssl=tls,
-                server_hostname=server_name,
-                proxy=proxy,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
                 timeout=timeout,
                 allow_redirects=False,
             ) as reply:
+                if reply.status == 401 and self._credentials is credentials:
+                    self._credentials = credentials._replace(expires_at=min(credentials.expires_at, time.time() + 1))
                 yield reply
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "os_error", None) or type(error).__name__
-            raise ApiError(0, f"no answer from the cluster at {server}: {cause}") from None
+            where = credentials.server + (" through its proxy" if credentials.proxy else "")
+            raise ApiError(0, f"no answer from the cluster at {where}: {cause}") from None
 
     async def _read(self, reply: aiohttp.ClientResponse) -> bytes:
         data = await reply.read()
         if reply.status < 300:
             return data
-        if reply.status == 401:
-            self._renew_at = min(self._renew_at, time.monotonic() + 1)
         try:
             message = json.decode(data, type=_Status).message
         except DecodeError:

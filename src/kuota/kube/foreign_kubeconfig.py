@@ -3,15 +3,16 @@
 No message quotes the file, since it holds secrets.
 """
 
-import ssl
 from urllib.parse import urlsplit
 
 import msgspec
+from yarl import URL
 
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_manifests
-from kuota.kube.credentials import Credentials, load_key_pair
+from kuota.kube.auth.proxies import proxy_for
+from kuota.kube.credentials import Credentials, client_tls
 
 _ALLOWED = {
     "cluster": {
@@ -40,12 +41,16 @@ def foreign_credentials(data: bytes) -> Credentials:
         sections = {part: _entries(document, part) for part in ("cluster", "user", "context")}
         _check(sections)
         contexts = sections["context"]
+        if len(contexts) > 1 and not document.get("current-context"):
+            raise InsecureKubeconfigError("it has several contexts, and no current-context to choose the worker")
         context = contexts[document.get("current-context") or next(iter(contexts))]
-        return _credentials(sections["cluster"][context["cluster"]], sections["user"][context["user"]])
+        cluster = sections["cluster"][context["cluster"]]
+        credentials = _credentials(cluster, sections["user"][context["user"]])
     except InsecureKubeconfigError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, StopIteration, OSError, msgspec.ValidationError):
         raise InvalidError("it is not a kubeconfig with a context, a cluster, a user and valid certificates") from None
+    return credentials._replace(proxy=proxy_for(credentials.server, str(cluster.get("proxy-url") or "")))
 
 
 def _entries(document: Json, part: str) -> dict[str, Json]:
@@ -70,14 +75,10 @@ def _credentials(cluster: Json, user: Json) -> Credentials:
     def decoded(entry: Json, key: str) -> bytes:
         return msgspec.convert(entry.get(key) or "", bytes)
 
-    tls = ssl.create_default_context(cadata=decoded(cluster, "certificate-authority-data").decode() or None)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if user.get("client-certificate-data"):
-        load_key_pair(tls, decoded(user, "client-certificate-data"), decoded(user, "client-key-data"))
+    certificate, key = decoded(user, "client-certificate-data"), decoded(user, "client-key-data")
+    tls = client_tls(decoded(cluster, "certificate-authority-data"), certificate, key)
     token = str(user.get("token") or "").strip()
     if not token.isprintable():
         raise ValueError("token")
     authorization = f"Bearer {token}" if token else None
-    return Credentials(
-        cluster["server"].rstrip("/"), tls, authorization, cluster.get("tls-server-name"), cluster.get("proxy-url")
-    )
+    return Credentials(str(URL(cluster["server"])).rstrip("/"), tls, authorization, cluster.get("tls-server-name"))

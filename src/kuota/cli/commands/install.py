@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from kuota import files
+from kuota.api.rendering import render_manifests
 from kuota.cli import runtime
 from kuota.cli.options import cluster_options, config_option, image_option
+from kuota.cli.output.terminal import say
 from kuota.install import installer, objects
-from kuota.install.rendering import render_manifests
 from kuota.kube.client import Client
 
 
@@ -35,6 +36,7 @@ def command(
         return
 
     async def apply(client: Client) -> None:
+        say(f"Installing in {client.destination}.")
         if image:
             await installer.install_in_cluster(client, config, settings, image)
             click.echo(f"Installed. Follow it with: kubectl -n {config.namespace} rollout status deployment/kuota")

@@ -68,6 +68,7 @@ async def _migrate(
     client: Client, given: Settings | None, image: str | None, folder: Path, yes: bool, seconds: float
 ) -> None:
     """Without an image, this only reports."""
+    say(f"Looking at {client.destination}.")
     record = await handover.begun(client)
     found = await (kueue.find(client, record.deployment, record.kueue_settings) if record else kueue.find(client))
     inherited = record.kuota_settings if record else found.settings_for_kuota()
@@ -93,7 +94,7 @@ async def _migrate(
             say(f"There is no way back to this Kueue, which lacks {resources.STORED_VERSION}. Upgrade it to keep one.")
         if not image:
             return
-        confirm("Stop Kueue and start kuota? Running jobs go on.", yes)
+        confirm(client.destination, "Stop Kueue and start kuota? Running jobs go on.", yes)
         saved = _save(folder, backup.pack(await backup.cluster_id(client), found, stock))
         say(f"Saved {saved}")
         await handover.begin(client, found, settings, saved)
@@ -103,7 +104,7 @@ async def _migrate(
 
 async def _migrate_back(client: Client, path: Path, yes: bool, seconds: float) -> None:
     found, crds = backup.unpack(read_file(path, backup.MAX_BYTES), str(path), await backup.cluster_id(client))
-    confirm(f"Remove kuota and start {kinds.title(found.deployment)}? Running jobs go on.", yes)
+    confirm(client.destination, f"Remove kuota and start {kinds.title(found.deployment)}? Running jobs go on.", yes)
     await handover.give_back(client, found, crds, seconds, say)
     say("Kueue is back.")
 

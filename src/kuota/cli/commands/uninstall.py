@@ -28,13 +28,13 @@ async def _uninstall(client: Client, dry_run: bool, yes: bool, seconds: float) -
     if not plan.crds and (move := await handover.begun(client)):
         raise KuotaError(f"a move is half done; finish it, or run: kuota migrate --back {shlex.quote(move.backup)}")
     if not plan.own:
-        say("kuota is not installed.")
+        say(f"kuota is not installed in {client.destination}.")
         return
-    say("This removes:")
+    say(f"From {client.destination}, this removes:")
     for line in plan.lines:
         say(f"  {line}")
     say("No job is deleted. Those that wait stay suspended." if plan.crds else "The queues stay, for Kueue.")
     if not dry_run:
-        confirm("Remove them?", yes)
+        confirm(client.destination, "Remove them?", yes)
         await removal.uninstall(client, plan, seconds)
         say("Removed.")

@@ -14,11 +14,13 @@ def say(line: str) -> None:
     click.echo(printable(line))
 
 
-def confirm(question: str, yes: bool) -> None:
+def confirm(cluster: str, question: str, yes: bool) -> None:
+    """Names the cluster even when it does not ask, for the log of a script."""
+    say(f"Cluster: {cluster}")
     if not yes:
         # The loop cannot act on Ctrl-C while this blocks it.
         loop_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            click.confirm(question, abort=True)
+            click.confirm(printable(question), abort=True)
         finally:
             signal.signal(signal.SIGINT, loop_handler)

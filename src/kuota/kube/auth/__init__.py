@@ -1,0 +1,1 @@
+"""Finds the cluster and the caller's credentials, by kubectl's rules."""
