@@ -17,12 +17,15 @@ _MOST_VARIANTS = 32
 
 def relevant(items: list[Item], config: Configuration) -> list[Item]:
     """An object in a file stands in for the one in the cluster."""
-    job_kinds = [*(kind.resource for kind in frameworks_of(config).known), *LACKING.values()]
-    jobs = {(resource.group, resource.kind) for resource in job_kinds}
+    frameworks = frameworks_of(config)
+    lacking = {(resource.group, resource.kind) for resource in LACKING.values()}
     kept = []
     for item in items:
         objects.normalise(item)
-        if objects.is_supporting(key := item.key) or key[:2] in jobs or not (key.kind and "apiVersion" in item.obj):
+        key = item.key
+        is_job = frameworks.known_adapter(key.group, key.kind) or (key.group, key.kind) in lacking
+        is_untyped = not (key.kind and "apiVersion" in item.obj)
+        if is_job or is_untyped or objects.is_supporting(key):
             kept.append(item)
     written = {item.key for item in kept if not item.live}
     return [item for item in kept if not (item.live and item.key in written)]

@@ -35,7 +35,6 @@ class JobChecker:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._frameworks = frameworks_of(inventory.config)
-        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in self._frameworks.enabled}
         self._calculator = RequestCalculator(inventory.config.resources)
         self._overheads = {obj.metadata.name: obj.overhead.pod_fixed for _, obj in inventory.all(RuntimeClass)}
         self._calculator.set_overheads(self._overheads)
@@ -54,17 +53,17 @@ class JobChecker:
 
     def references(self, job: Read) -> Iterator[Reference]:
         assert job.typed
-        if job.item.key[:2] in self._kinds and (queue := self._queue_name(job)):
+        if self._adapter(job) and (queue := self._queue_name(job)):
             yield Reference(job.item, _QUEUE_FIELD, "LocalQueue", queue, job.typed.metadata.namespace)
             if priority := job.typed.metadata.labels.get(names.PRIORITY_CLASS):
                 yield Reference(job.item, f"metadata.labels[{names.PRIORITY_CLASS}]", "WorkloadPriorityClass", priority)
 
     def findings(self, read: Read) -> Iterator[Finding]:
-        item, kind = read.item, self._kinds.get(read.item.key[:2])
+        item, kind = read.item, self._adapter(read)
         if not self._queue_name(read):
             return
         if kind is None:
-            if not any(group == item.key.group for _, _, group in self._frameworks.external):
+            if not self._frameworks.is_external(item.key.group):
                 yield item.error(
                     f"{_QUEUE_FIELD}: {item.key.kind} objects are not queued, so it would run outside quota"
                 )
@@ -84,12 +83,15 @@ class JobChecker:
             # Adapters take for granted what the kind's own schema makes sure of.
             yield item.error(f"spec: is not that of a {item.key.kind} ({type(error).__name__}: {error})")
 
+    def _adapter(self, job: Read) -> type[Job] | None:
+        return self._frameworks.adapter(job.item.key.group, job.item.key.kind)
+
     def _queue_name(self, job: Read) -> str:
         assert job.typed
         meta = job.typed.metadata
         if names.QUEUE in meta.labels:
             return meta.labels[names.QUEUE]
-        kind, managed = self._kinds.get(job.item.key[:2]), not any(not_opted_in(self._inventory, job.item))
+        kind, managed = self._adapter(job), not any(not_opted_in(self._inventory, job.item))
         local = kind in self._frameworks.unlabelled and self._inventory.find(
             "LocalQueue", names.DEFAULT, meta.namespace
         )
@@ -103,7 +105,7 @@ class JobChecker:
         job.mutable_job_resources = True  # That depends on the cluster's version.
         for reference in job.references():
             resource = reference.resource
-            namespace = job.meta.namespace * resource.namespaced
+            namespace = job.meta.namespace if resource.namespaced else ""
             if found := self._inventory.find(resource.kind, reference.name, namespace, resource.group):
                 job.related[reference] = clone(found.item.obj)
         return job

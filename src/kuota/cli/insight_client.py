@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, TypeVar
@@ -21,12 +22,13 @@ from kuota.cli import lookup, runtime
 from kuota.insight import record
 from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, EXPLANATIONS, OVERVIEWS, PREVIEWS, Explanation, Overview
 from kuota.kube.client import ApiError, Client
+from kuota.kube.retry import COMMAND, retry
 
 if TYPE_CHECKING:
     from kuota.controller.explain.observer import Observer
 
 A = TypeVar("A", Explanation, Overview)
-_LEADER_ATTEMPTS = 16
+_LEADER_ATTEMPTS = 17
 _ONLY_RECORDED = "No kuota controller answers, and you may not list the queues, so this is what the Workload records."
 
 
@@ -142,14 +144,8 @@ class InsightClient:
 
     async def _from_leader(self, method: str, path: str, body: object = None, params: Json | None = None) -> bytes:
         """While the controller starts or its replicas change over, it answers 503."""
-        for _ in range(_LEADER_ATTEMPTS):
-            try:
-                return await self._client.request(method, path, body, params)
-            except ApiError as error:
-                if error.status != 503:
-                    raise
-            await asyncio.sleep(0.5)
-        return await self._client.request(method, path, body, params)
+        request = partial(self._client.request, method, path, body, params)
+        return await retry(request, COMMAND, lambda error: error.status == 503, attempts=_LEADER_ATTEMPTS)
 
     async def _controller_answers(self) -> bool:
         """Asked before every answer, which is also how a lost cluster is noticed."""

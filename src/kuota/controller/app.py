@@ -46,9 +46,10 @@ from kuota.install import aggregation, hooks
 from kuota.jobs.pods import Pod
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.access import Authorizer
-from kuota.kube.client import ApiError, Client
+from kuota.kube.client import Client
 from kuota.kube.election import Election
 from kuota.kube.informer import Informer
+from kuota.kube.retry import START, retry
 from kuota.kube.workqueue import WorkQueue, persist
 from kuota.scheduling.model.decisions import Decision
 
@@ -74,14 +75,7 @@ async def run_controller(client: Client, config: Configuration) -> None:
 
 async def _despite_blips(step: Callable[[], Awaitable[T]]) -> T:
     """A start that fails costs a restart with back-off, so one failed request is not reason enough."""
-    for _ in range(_START_ATTEMPTS - 1):
-        try:
-            return await step()
-        except ApiError as error:
-            if error.status not in (0, 429, 500, 503, 504):
-                raise
-            await asyncio.sleep(0.2)
-    return await step()
+    return await retry(step, START, lambda error: error.status in (0, 429, 500, 503, 504), attempts=_START_ATTEMPTS)
 
 
 class _Controller:

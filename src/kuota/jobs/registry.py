@@ -1,8 +1,9 @@
 """Which job kinds a Configuration turns on."""
 
+from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from importlib.metadata import entry_points
-from typing import NamedTuple
 
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
@@ -39,12 +40,36 @@ LACKING = {
 }
 
 
-class Frameworks(NamedTuple):
+@dataclass(frozen=True)
+class Frameworks:
     known: list[type[Job]]
     enabled: list[type[Job]]
     unlabelled: list[type[Job]]  # those of them whose objects may be queued without a label
     refused: list[Resource]
     external: list[tuple[str, str, str]]  # kind or plural, version, group
+
+    def adapter(self, group: str, kind: str) -> type[Job] | None:
+        """Of a kind that is turned on."""
+        return self._enabled_by_kind.get((group, kind))
+
+    def known_adapter(self, group: str, kind: str) -> type[Job] | None:
+        """Of a kind that is turned on or off."""
+        return self._known_by_kind.get((group, kind))
+
+    def is_external(self, group: str) -> bool:
+        return any(group == external for _, _, external in self.external)
+
+    @cached_property
+    def _enabled_by_kind(self) -> dict[tuple[str, str], type[Job]]:
+        return _by_kind(self.enabled)
+
+    @cached_property
+    def _known_by_kind(self) -> dict[tuple[str, str], type[Job]]:
+        return _by_kind(self.known)
+
+
+def _by_kind(adapters: list[type[Job]]) -> dict[tuple[str, str], type[Job]]:
+    return {(adapter.resource.group, adapter.resource.kind): adapter for adapter in adapters}
 
 
 def frameworks_of(config: Configuration, with_plugins: bool = True) -> Frameworks:
@@ -52,7 +77,8 @@ def frameworks_of(config: Configuration, with_plugins: bool = True) -> Framework
     known = {kind.framework: kind for kind in (*BUILT_IN, *plugins)}
     listed = config.integrations.frameworks
     wanted = {*known, *LACKING} if listed is None else set(listed)
-    for name in sorted(wanted - known.keys() - LACKING.keys()):
+    if unknown := wanted - known.keys() - LACKING.keys():
+        name = min(unknown)
         near = get_close_matches(name.lower(), [*known, *LACKING], n=1)
         raise InvalidError(
             f"integrations.frameworks: there is no framework {name!r}" + "".join(f"; did you mean {n}?" for n in near)

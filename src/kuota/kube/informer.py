@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
@@ -13,6 +12,7 @@ from kuota.api.documents import Json
 from kuota.api.meta import Metadata, Object, Resource, object_key
 from kuota.kube.client import JSON, ApiError, Client
 from kuota.kube.index import Index
+from kuota.kube.retry import WATCH, worth_logging
 from kuota.kube.workqueue import in_slices
 
 K = TypeVar("K", bound=Hashable)
@@ -155,9 +155,9 @@ class Informer(Generic[T]):
             except ApiError as error:
                 listed = listed and error.status not in (404, 410, 504)
                 failures += 1
-                if failures & (failures - 1) == 0 and failures > 2:
+                if failures > 2 and worth_logging(failures):
                     log.warning("cannot watch", extra={"kind": self.resource.kind, "error": str(error)})
-                await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), 3) * random.uniform(0.5, 1))
+                await asyncio.sleep(WATCH.pause(failures))
 
     async def relist(self, may_lag: bool = False) -> None:
         seen = set()

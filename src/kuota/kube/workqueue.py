@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 from kuota.kube.client import ApiError
+from kuota.kube.retry import RECONCILE, worth_logging
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -17,7 +18,6 @@ T = TypeVar("T")
 Reconciler = Callable[[K], Awaitable[float | None]]
 _Item = tuple[Reconciler[Any], Hashable]
 SLICE_SECONDS = 0.005  # the longest that a loop keeps the event loop to itself
-_LONGEST_BACKOFF = 10.0
 _LASTING = 8  # failures in a row
 _FAIRNESS = 32  # One turn in this many goes to the least urgent lane that has work.
 
@@ -113,7 +113,7 @@ class WorkQueue:
             self._failures.pop(item, None)
         except Exception as error:
             failures = self._failures[item] = self._failures.get(item, 0) + 1
-            again = min(0.002 * 2 ** min(failures, 20), _LONGEST_BACKOFF)
+            again = RECONCILE.pause(failures)
             _report(key, error, failures)
         del self._running[item], self._started[item]
         if item in self._queued:
@@ -148,7 +148,7 @@ async def persist(reconciler: Reconciler[K], key: K) -> None:
 
 def _report(key: Hashable, error: Exception, failures: int) -> None:
     """Conflicts and blips are routine, so only what lasts is logged, and ever more rarely."""
-    if failures & (failures - 1):
+    if not worth_logging(failures):
         return
     if not isinstance(error, ApiError):
         log.error("reconciling failed", extra={"object": str(key)}, exc_info=error)

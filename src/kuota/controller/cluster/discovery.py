@@ -10,6 +10,7 @@ from kuota.api.meta import Model, Object, Resource
 from kuota.api.resources import CRDS
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
+from kuota.kube.retry import OUTAGE
 
 
 class _Fields(Model):
@@ -69,7 +70,7 @@ class Discovery:
                     await self._look(name)
                 except ApiError:
                     self._changed.add(name)
-                    await asyncio.sleep(1)
+                    await asyncio.sleep(OUTAGE.pause(1))
             if not self._changed:
                 first_look.set()
                 await self._news.wait()

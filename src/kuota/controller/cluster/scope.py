@@ -23,7 +23,6 @@ class Scope:
         self._client, self._frameworks, self._caches, self._jobs = client, frameworks, caches, jobs
         self._selector = config.managed_namespaces
         self._everything = config.manage_jobs_without_queue_name
-        self._known = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.known}
         self._external: dict[tuple[str, str], Resource] = {}
 
     async def queues(self, job: Job) -> bool:
@@ -51,7 +50,7 @@ class Scope:
             if found is None:
                 return None
             parent, meta = parent or resource, found
-            kind = self._known.get((owner.group, owner.kind))
+            kind = self._frameworks.known_adapter(owner.group, owner.kind)
             if kind and kind in self._frameworks.enabled and self.selects(kind, meta.labels):
                 return parent
             if kind is None and (self._everything or names.QUEUE in meta.labels):  # an external framework
@@ -72,8 +71,8 @@ class Scope:
 
     async def _resource_of(self, owner: OwnerReference) -> Resource | None:
         key = (owner.group, owner.kind)
-        if key in self._known:
-            return self._known[key].resource
+        if adapter := self._frameworks.known_adapter(*key):
+            return adapter.resource
         for name, version, group in self._frameworks.external:
             if group == owner.group and key not in self._external:
                 await self._discover(name, version, group)

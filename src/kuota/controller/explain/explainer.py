@@ -69,7 +69,7 @@ class Explainer:
         """`patience` is how long an answer may wait for its start estimates."""
         self._starts = StartEstimates(sync.scheduler, patience)
         self._config, self._caches, self._jobs, self._scope, self._sync = config, caches, jobs, scope, sync
-        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._frameworks = frameworks
         self._builder = WorkloadBuilder(config, caches)
         # Dry runs happen in a thread, one at a time, so that no number of questions holds up an admission.
         self._dry_run_lock = asyncio.Lock()
@@ -141,8 +141,8 @@ class Explainer:
 
     async def _read(self, namespace: str, manifest: Json) -> Job:
         group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
-        if (kind := self._kinds.get((group, kind_name))) is None:
-            known = ", ".join(name for _, name in self._kinds)
+        if (kind := self._frameworks.adapter(group, kind_name)) is None:
+            known = ", ".join(adapter.resource.kind for adapter in self._frameworks.enabled)
             raise InvalidError(f"this cluster does not queue {kind_name[:63]} objects, only {known}")
         meta = convert(manifest.get("metadata", {}), Metadata)
         meta.namespace, meta.name = namespace, meta.name or f"{manifest['metadata'].get('generateName', '')}..."

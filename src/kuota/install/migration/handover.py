@@ -4,8 +4,6 @@ Throughout, one of the two has webhooks registered, so that no new job starts ou
 controller's pods are gone and its Lease is silent before the other's are created.
 """
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 from msgspec import Struct, json
@@ -22,6 +20,7 @@ from kuota.install.inventory import Say, edit_each, for_each, listed
 from kuota.install.migration import descriptions, ownership
 from kuota.install.migration.kueue import Kueue
 from kuota.kube.client import ApiError, Client
+from kuota.kube.retry import COMMAND, retry
 
 _RECORD = ("kube-system", "kuota-migration")
 
@@ -72,14 +71,7 @@ async def take_over(client: Client, kueue: Kueue, settings: Settings, image: str
 
 async def _persist(step: Callable[[], Awaitable[None]], seconds: float) -> None:
     """The API server takes a moment to learn of a webhook that has come or gone."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return await step()
-        except ApiError as error:
-            if error.status not in (409, 429, 500) or time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.5)
+    await retry(step, COMMAND, lambda error: error.status in (409, 429, 500), seconds=seconds)
 
 
 async def _store_as_newest(client: Client) -> None:

@@ -75,11 +75,9 @@ def _object_problems(stock: Stock, frameworks: Frameworks) -> Iterator[str]:
 
 def _owner_problems(workload: Json, frameworks: Frameworks) -> Iterator[str]:
     """Without its framework, a Workload would hold quota while nobody starts or stops its job."""
-    served = {(kind.resource.group, kind.resource.kind) for kind in frameworks.enabled}
-    external = {group for _, _, group in frameworks.external}
     for owner in dig(workload, "metadata.ownerReferences", [])[:1]:
         group = owner["apiVersion"].rpartition("/")[0]
-        if (group, owner["kind"]) not in served and group not in external:
+        if not (frameworks.adapter(group, owner["kind"]) or frameworks.is_external(group)):
             yield f"kuota would not manage its {owner['kind']}, which is not among its integrations"
 
 

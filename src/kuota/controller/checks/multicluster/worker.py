@@ -20,6 +20,7 @@ from kuota.api.workload import Workload
 from kuota.kube.client import ApiError, Client
 from kuota.kube.credentials import Credentials
 from kuota.kube.foreign_kubeconfig import InsecureKubeconfigError, foreign_credentials
+from kuota.kube.index import Index
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
 
@@ -38,42 +39,37 @@ class Connection:
         self.workloads = Informer(client, WORKLOADS, Workload, self._selector)
         self.workloads.listeners.append(lambda old, new: on_change((new or old or Workload()).metadata.key))
         self._informers: dict[Resource, Informer[Packed]] = {}
-        self._jobs: dict[str, set[tuple[Resource, str]]] = {}  # by their Workload's key
+        self._jobs: dict[Informer[Packed], Index[str, Packed]] = {}  # by their Workload's key
         self._tasks = [asyncio.create_task(self.workloads.run())]
 
     def informer(self, resource: Resource) -> Informer[Packed]:
-        def on_job(old: Packed | None, new: Packed | None) -> None:
-            for obj in filter(None, (old, new)):
-                meta = obj.metadata
-                jobs = self._jobs.setdefault(
-                    key := object_key(meta.namespace, meta.tag(names.PREBUILT_WORKLOAD)), set()
-                )
-                (jobs.add if obj is new else jobs.discard)((resource, meta.key))
-                if not jobs:
-                    del self._jobs[key]
-                self._on_change(key)
-
         if resource not in self._informers:
             informer = self._informers[resource] = Informer(self.client, resource, Packed, self._selector)
-            informer.listeners.append(on_job)
+            self._jobs[informer] = informer.index(lambda job: [_workload_key(job)])
+            informer.listeners.append(self._on_job)
             self._tasks.append(asyncio.create_task(informer.run()))
         return self._informers[resource]
 
     def jobs_of(self, key: str) -> list[tuple[Informer[Packed], Packed]]:
         """Without the children that an operator made for them, which inherit their labels."""
-        found = [
-            (self._informers[resource], self._informers[resource].items[name])
-            for resource, name in self._jobs.get(key, ())
-        ]
+        found = ((informer, job) for informer, index in self._jobs.items() for job in index.get(key))
         return [(informer, job) for informer, job in found if not job.metadata.controller]
 
     def keys(self) -> set[str]:
-        return {*self.workloads.items, *self._jobs}
+        return set(self.workloads.items).union(*(index.keys() for index in self._jobs.values()))
 
     async def close(self) -> None:
         await self.work.close(grace=0)
         for task in self._tasks:
             task.cancel()
+
+    def _on_job(self, old: Packed | None, new: Packed | None) -> None:
+        for job in filter(None, (old, new)):
+            self._on_change(_workload_key(job))
+
+
+def _workload_key(job: Packed) -> str:
+    return object_key(job.metadata.namespace, job.metadata.tag(names.PREBUILT_WORKLOAD))
 
 
 class Worker:

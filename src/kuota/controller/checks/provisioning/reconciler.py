@@ -35,13 +35,15 @@ class Provisioning:
         self._templates = Informer(client, POD_TEMPLATES, Object, f"{names.MANAGED}=true")
         self._requests = Informer(client, PROVISIONING_REQUESTS, Packed, f"{names.MANAGED}=true")
         self.informers: list[Informer[Any]] = [self._configs, self._templates]
-        self._made: dict[str, set[tuple[Informer[Any], str]]] = {}  # requests and templates, by their Workload's key
+        # What was made for each Workload, by its key. Requests come first, since they are deleted first.
+        made: list[Informer[Any]] = [self._requests, self._templates]
+        self._made = {informer: informer.index(_workload_keys) for informer in made}
         discovery.follow(self._requests, "v1beta1")
 
     def start(self, work: WorkQueue) -> None:
         self._work = work
-        self._index(self._requests)
-        self._index(self._templates)
+        for informer in self._made:
+            informer.subscribe(self._on_made)
         self._caches.workloads.subscribe(self._on_workload)
         self._caches.checks.subscribe(self._on_settings)
         self._configs.listeners.append(self._on_settings)
@@ -126,8 +128,8 @@ class Provisioning:
                 await self._templates.patch(template.metadata, {"metadata": {"ownerReferences": [owner]}})
 
     async def _remove_stale(self, key: str, wanted: list[Wanted]) -> None:
-        # Requests go before their templates.
-        for informer, name in sorted(self._made.get(key, ()), key=lambda made: made[0] is self._templates):
+        made = [(informer, obj.metadata.key) for informer, index in self._made.items() for obj in index.get(key)]
+        for informer, name in made:
             if (obj := informer.items.get(name)) is None or obj.metadata.deletion_timestamp:
                 continue
             request = obj.metadata.name if informer is self._requests else obj.metadata.annotations.get(FOR_REQUEST)
@@ -163,7 +165,7 @@ class Provisioning:
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         workload = new or old
-        if workload and (workload.status.admission_checks or workload.metadata.key in self._made):
+        if workload and (workload.status.admission_checks or self._has_made(workload.metadata.key)):
             self._work.add(self.reconcile, workload.metadata.key, Lane.QUOTA if workload.reservation else Lane.INTAKE)
 
     def _on_settings(self, *_: object) -> None:
@@ -176,18 +178,18 @@ class Provisioning:
             if workload.status.admission_checks and workload.reservation:
                 self._on_workload(None, workload)
 
-    def _index(self, informer: Informer[Any]) -> None:
-        def on_change(old: Object | None, new: Object | None) -> None:
-            for obj in filter(None, (old, new)):
-                meta = obj.metadata
-                if name := _workload_of(meta):
-                    made = self._made.setdefault(key := object_key(meta.namespace, name), set())
-                    (made.add if obj is new else made.discard)((informer, meta.key))
-                    if not made:
-                        del self._made[key]
-                    self._work.add(self.reconcile, key, Lane.QUOTA)
+    def _has_made(self, key: str) -> bool:
+        return any(index.count(key) for index in self._made.values())
 
-        informer.subscribe(on_change)
+    def _on_made(self, old: Object | None, new: Object | None) -> None:
+        for obj in filter(None, (old, new)):
+            for key in _workload_keys(obj):
+                self._work.add(self.reconcile, key, Lane.QUOTA)
+
+
+def _workload_keys(made: Object) -> list[str]:
+    name = _workload_of(made.metadata)
+    return [object_key(made.metadata.namespace, name)] if name else []
 
 
 def _workload_of(made: Metadata) -> str | None:

@@ -49,11 +49,11 @@ class JobHook:
         self._sizing = sizing
         self._client, self._caches, self._jobs = client, caches, jobs
         self._scope, self._default_queues = scope, default_queues
-        self._kinds = {(kind.resource.group, kind.resource.kind): kind for kind in frameworks.enabled}
+        self._frameworks = frameworks
         self._operators: dict[tuple[str, Resource, str], float] = {}
 
     async def judge(self, request: Request) -> Verdict:
-        kind = self._kinds.get((request.kind.group, request.kind.kind))
+        kind = self._frameworks.adapter(request.kind.group, request.kind.kind)
         meta, obj = _read(request, request.object)
         old_meta, old_obj = (None, {}) if request.creating else _read(request, request.old_object)
         if kind is None:
