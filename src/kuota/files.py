@@ -30,7 +30,9 @@ def write_file(path: Path, text: str) -> None:
 def load_settings(paths: Paths) -> Settings:
     """A folder, such as a mounted ConfigMap, stands for its YAML and JSON files in the order of their names."""
     files: list[Path] = []
-    for path in [paths] if isinstance(paths, Path) else paths or ():
+    if isinstance(paths, Path):
+        paths = [paths]
+    for path in paths or ():
         inside = sorted(file for file in path.glob("[!.]*") if file.suffix in (".yaml", ".yml", ".json"))
         if path.is_dir() and not inside:
             raise KuotaError(f"{path} has no .yaml, .yml or .json file")

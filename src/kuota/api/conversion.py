@@ -30,7 +30,10 @@ _RETRY_DELAY = "spec.retryDelayMinutes"
 
 def convert(obj: Json, api_version: str) -> Json:
     if obj["apiVersion"] != api_version:
-        (_upgrade if api_version.endswith(STORED_VERSION) else _downgrade)(obj)
+        if api_version.endswith(STORED_VERSION):
+            _upgrade(obj)
+        else:
+            _downgrade(obj)
         obj["apiVersion"] = api_version
     return obj
 

@@ -159,8 +159,9 @@ def _old_version(kind: str, stored: Json) -> Json:
             column["jsonPath"] = column["jsonPath"].replace(new, old)
     for path, field in _OLD_FIELDS.get(kind, {}).items():
         put(schema, _in_schema(path), field)
-    for path, word in conversion.OLD_SEARCH_WORDS.items() if kind == "ClusterQueue" else ():
-        dig(schema, _in_schema(path))["enum"].append(word)
+    if kind == "ClusterQueue":
+        for path, word in conversion.OLD_SEARCH_WORDS.items():
+            dig(schema, _in_schema(path))["enum"].append(word)
     return version
 
 

@@ -45,11 +45,11 @@ def findings_in(items: list[Item], config: Configuration, complete: Callable[[st
             if variants[item.key] and item.key.group == names.GROUP and item.place != variants[item.key][0].item.place:
                 yield item.warning(f"is defined otherwise at {variants[item.key][0].item.place}; each is checked")
             variants[item.key].append(read)
-    # Overlays and old copies define an object several times. Each definition gets its turn.
-    turns = min(max(map(len, variants.values()), default=1), _MOST_VARIANTS)
+    # Overlays and old copies define an object several times. Each definition is checked in one inventory.
+    count = min(max(map(len, variants.values()), default=1), _MOST_VARIANTS)
     inventories = [
-        Inventory(config, (reads[min(turn, len(reads) - 1)] for reads in variants.values()), complete)
-        for turn in range(turns)
+        Inventory(config, (reads[min(number, len(reads) - 1)] for reads in variants.values()), complete)
+        for number in range(count)
     ]
     checkers = [JobChecker(inventory) for inventory in inventories]
     used: set[Key] = set()

@@ -48,7 +48,7 @@ class Inventory:
 
     def missing(self, item: Item, field: str, kind: str, name: str, namespace: str = "") -> Finding:
         complete = self.complete(kind)
-        title = f"{kind} {name}" + f" in namespace {namespace}" * bool(namespace)
+        title = f"{kind} {name} in namespace {namespace}" if namespace else f"{kind} {name}"
         if complete:
             return item.error(f"{field}: there is no {title}")
         defined = {key for key in self.objects if key[:3] == (names.GROUP, kind, namespace)}

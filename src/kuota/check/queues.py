@@ -30,7 +30,8 @@ def references(inventory: Inventory) -> Iterator[Reference]:
             for f, flavor in enumerate(group.flavors):
                 yield Reference(item, f"spec.resourceGroups[{g}].flavors[{f}].name", "ResourceFlavor", flavor.name)
     for item, queue in inventory.all(ClusterQueue):
-        field = "spec.admissionChecks" + "Strategy.admissionChecks" * (not dig(item.obj, "spec.admissionChecks"))
+        in_old_field = dig(item.obj, "spec.admissionChecks")
+        field = "spec.admissionChecks" if in_old_field else "spec.admissionChecksStrategy.admissionChecks"
         for index, rule in enumerate(queue.spec.checks):
             yield Reference(item, f"{field}[{index}]", "AdmissionCheck", rule.name)
     for item, local in inventory.all(LocalQueue):

@@ -65,6 +65,6 @@ async def find_workload(client: Client, resource: Resource, job: Metadata) -> Wo
     async for page in pages(
         client, WORKLOADS, {"labelSelector": f"{names.JOB_UID}={job.uid}"}, namespace=job.namespace
     ):
-        for raw in page.items or ():  # Kueue can be set to name them otherwise.
-            return json.decode(raw, type=Workload)
+        if page.items:  # Kueue can be set to name them otherwise.
+            return json.decode(page.items[0], type=Workload)
     return None

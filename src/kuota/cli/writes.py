@@ -36,4 +36,5 @@ def report(obj: Json, done: str, dry_run: str, output: str | None) -> None:
     elif output:
         print_document(obj, output)
     else:
-        click.echo(f"{qualified_name(obj)} {done}" + f" ({dry_run} dry run)" * (dry_run != "none"))
+        suffix = "" if dry_run == "none" else f" ({dry_run} dry run)"
+        click.echo(f"{qualified_name(obj)} {done}{suffix}")

@@ -90,11 +90,13 @@ class Adviser:
         def attempt(pods: PodSetRequest) -> tuple[WorkloadInfo, None, Advice]:
             smaller = (*shape[:index], pods, *shape[index + 1 :])
             changed = dict(sorted(set(pods.requests) - set(asked.requests)))
-            parts = [f"{words.count(pods.replicas, 'pod')} instead of {asked.replicas}"] * (
-                pods.replicas != asked.replicas
-            )
+            parts = []
+            if pods.replicas != asked.replicas:
+                parts.append(f"{words.count(pods.replicas, 'pod')} instead of {asked.replicas}")
             parts += [f"{words.amount(name, units)} in each pod" for name, units in changed.items()]
-            how = words.listing(parts) + f" in pod set {pod_set}" * (len(shape) > 1)
+            how = words.listing(parts)
+            if len(shape) > 1:
+                how += f" in pod set {pod_set}"
             total = words.size(words.demand(smaller))
             text = (
                 f"with {total}"

@@ -61,7 +61,7 @@ class Row(Answer):
     priority: int
     size: str
     since: str
-    position: int | None = None  # in its ClusterQueue's line, from 1
+    position: int | None = None  # in its ClusterQueue, from 1
     reason: str = ""
     message: str = ""
     start: Start | None = None

@@ -26,14 +26,16 @@ def overview(view: ClusterView, namespace: str = "", search: str = "", limit: in
         pools = [queue for queue in scheduler.cluster_queues.values() if queue.exists]
         pools += [cohort for name, cohort in scheduler.cohorts.items() if name in view.cohorts]
     roots = sorted({[*pool.path_to_root()][-1] for pool in pools}, key=lambda root: root.name)
-    lines = (in_order(pool) for root in roots for pool in root.subtree() if isinstance(pool, ClusterQueueState))
-    places = {entry.info.name: place for line in lines for place, entry in enumerate(line, 1) if not entry.inadmissible}
+    queues = (in_order(pool) for root in roots for pool in root.subtree() if isinstance(pool, ClusterQueueState))
+    places = {
+        entry.info.name: place for queue in queues for place, entry in enumerate(queue, 1) if not entry.inadmissible
+    }
 
     waiting: list[Workload] = []
     running: list[Workload] = []
     for workload in _matching(view, namespace, search.lower()):
         (running if workload.reservation else waiting).append(workload)
-    # The heads of all lines come first, so that a long line does not crowd out the rest.
+    # The heads of all queues come first, so that a long queue does not crowd out the rest.
     waiting.sort(key=lambda w: (places.get(w.metadata.key, inf), w.metadata.creation_timestamp, w.metadata.key))
     running.sort(key=lambda w: w.metadata.key)
     return Overview(

@@ -1,6 +1,7 @@
 """What a Workload's own status tells, with no scheduler."""
 
 from collections.abc import Iterable, Iterator
+from enum import StrEnum
 
 from kuota.api import quantity, resizing
 from kuota.api.documents import Json, dig
@@ -17,18 +18,46 @@ from kuota.api.workload import (
 )
 from kuota.insight import words
 from kuota.insight.answers import Explanation, Moment, State
+from kuota.scheduling.reasons import WaitCode
 
 _MOST_MOMENTS = 200
+
+
+class OutOfQueue(StrEnum):
+    """Why the scheduler has not been given a Workload."""
+
+    DELETING = "Deleting"
+    DEACTIVATED = "Deactivated"
+    BACKING_OFF = "BackingOff"
+    ADMISSION_CHECK = "AdmissionCheck"
+
+
+class Milestone(StrEnum):
+    """In the order in which a timeline shows those of one second."""
+
+    SUBMITTED = "Submitted"
+    EVICTED = "Evicted"
+    RESIZED = "Resized"
+    ADMITTED = "Admitted"
+    READY = "Ready"
+    FINISHED = "Finished"
+
+
 # The reasons of kuota's and Kueue's Events, and the conditions that tell of the same.
-_EVENTS = {"Started": "Admitted", "Admitted": "Admitted", "Resized": "Resized", "Stopped": "Evicted"}
-_CONDITIONS = {
-    ADMITTED: "Admitted",
-    resizing.CONDITION: "Resized",
-    PODS_READY: "Ready",
-    EVICTED: "Evicted",
-    FINISHED: "Finished",
+_EVENTS = {
+    "Started": Milestone.ADMITTED,
+    "Admitted": Milestone.ADMITTED,
+    "Resized": Milestone.RESIZED,
+    "Stopped": Milestone.EVICTED,
 }
-_ORDER = ["Submitted", "Evicted", "Resized", "Admitted", "Ready", "Finished"]  # within one second
+_CONDITIONS = {
+    ADMITTED: Milestone.ADMITTED,
+    resizing.CONDITION: Milestone.RESIZED,
+    PODS_READY: Milestone.READY,
+    EVICTED: Milestone.EVICTED,
+    FINISHED: Milestone.FINISHED,
+}
+_RANKS: dict[str, int] = {milestone: rank for rank, milestone in enumerate(Milestone)}
 
 
 def state_of(workload: Workload) -> State:
@@ -54,24 +83,27 @@ def whereabouts(workload: Workload) -> str:
     status = workload.status
     assert status.admission
     flavors = sorted({flavor for pods in status.admission.pod_set_assignments for flavor in pods.flavors.values()})
-    where = f"flavor{'s' * (len(flavors) > 1)} {words.listing(flavors)}" if flavors else "any node"
+    where = words.named("flavor", flavors) if flavors else "any node"
     return where + (f" in cluster {status.cluster_name}" if status.cluster_name else "")
 
 
-def why_out_of_queue(workload: Workload, now: float) -> tuple[str, str]:
+def why_out_of_queue(workload: Workload, now: float) -> tuple[OutOfQueue | WaitCode, str]:
     """A code and a message, for one without quota that the scheduler has not been given."""
     status, meta = workload.status, workload.metadata
     if meta.deletion_timestamp:
-        return "Deleting", "Its Workload is being deleted"
+        return OutOfQueue.DELETING, "Its Workload is being deleted"
     if not workload.spec.active or status.true(DEACTIVATION_TARGET):
         patch = f"kubectl patch workload {meta.name} -n {meta.namespace} --type merge"
-        return "Deactivated", f"""It is deactivated. To queue it again: {patch} -p '{{"spec":{{"active":true}}}}'"""
+        return (
+            OutOfQueue.DEACTIVATED,
+            f"""It is deactivated. To queue it again: {patch} -p '{{"spec":{{"active":true}}}}'""",
+        )
     if status.requeue_state and (at := status.requeue_state.requeue_at):
-        return "BackingOff", f"It is backing off, and rejoins the queue in {words.span(parse_time(at) - now)}"
+        return OutOfQueue.BACKING_OFF, f"It is backing off, and rejoins the queue in {words.span(parse_time(at) - now)}"
     for check in status.admission_checks:
         if check.state in ("Retry", "Rejected"):
-            return "AdmissionCheck", f"Admission check {check.name} says {check.state}: {check.message}"
-    return "PendingEvaluation", "It has not had its turn yet"
+            return OutOfQueue.ADMISSION_CHECK, f"Admission check {check.name} says {check.state}: {check.message}"
+    return WaitCode.PENDING_EVALUATION, "It has not had its turn yet"
 
 
 def from_status(workload: Workload, now: float) -> Explanation:
@@ -91,7 +123,7 @@ def from_status(workload: Workload, now: float) -> Explanation:
         answer.headline, details = _holding_headline(workload, now), list(_holding_details(workload))
     else:
         answer.reason, message = why_out_of_queue(workload, now)
-        if answer.reason == "PendingEvaluation" and (told := status.condition(QUOTA_RESERVED)):
+        if answer.reason is WaitCode.PENDING_EVALUATION and (told := status.condition(QUOTA_RESERVED)):
             answer.reason, message = told.reason, told.message
         waited = words.span(now - parse_time(waiting_since(workload)))
         answer.headline = f"has waited {waited}" if answer.state == "Waiting" else "is paused"
@@ -144,7 +176,9 @@ def _holding_details(workload: Workload) -> Iterator[str]:
 def timeline(workload: Workload) -> list[Moment]:
     """A condition keeps only its last change. `with_events` adds those before."""
     moments = [
-        Moment(workload.metadata.creation_timestamp or "", "Submitted", f"To LocalQueue {workload.spec.queue_name}")
+        Moment(
+            workload.metadata.creation_timestamp or "", Milestone.SUBMITTED, f"To LocalQueue {workload.spec.queue_name}"
+        )
     ]
     moments += [
         Moment(condition.last_transition_time, what, condition.message)
@@ -163,12 +197,15 @@ def with_events(moments: list[Moment], events: Iterable[Json]) -> list[Moment]:
         and (time := event.get("firstTimestamp") or event.get("eventTime") or dig(event, "metadata.creationTimestamp"))
     ]
     last = {moment.what: parse_time(moment.time) for moment in told}
-    return _sorted([*(m for m in moments if last.get(m.what, 0) < parse_time(m.time)), *told], stable=True)
+    return _sorted([*(m for m in moments if last.get(m.what, 0) < parse_time(m.time)), *told], from_events=True)
 
 
-def _sorted(moments: list[Moment], stable: bool = False) -> list[Moment]:
+def _sorted(moments: list[Moment], from_events: bool = False) -> list[Moment]:
+    """Events come in their true order, so those of one second keep it."""
+
     def rank(moment: Moment) -> tuple[str, int]:
-        ordered = not stable or moment.what in ("Submitted", "Ready", "Finished")
-        return moment.time, _ORDER.index(moment.what) if ordered else 1
+        if from_events and moment.what not in (Milestone.SUBMITTED, Milestone.READY, Milestone.FINISHED):
+            return moment.time, _RANKS[Milestone.EVICTED]
+        return moment.time, _RANKS[moment.what]
 
     return sorted(moments, key=rank)[-_MOST_MOMENTS:]

@@ -40,14 +40,15 @@ def explain_wait(
     headline = f"{answer.job} " + (f"has waited {waited}" if submitted else "would wait")
     if info.shapes.listed[0]:
         headline += f" for {words.size(words.demand(info.shapes.listed[0]))}"
-    line = in_order(queue) if queue and not isinstance(reason, Inadmissible) else []
+    pending = in_order(queue) if queue and not isinstance(reason, Inadmissible) else []
     if queue and not isinstance(reason, Inadmissible):
         if submitted:
-            answer.position = next((n for n, entry in enumerate(line, 1) if entry.info.uid == info.uid), None)
+            answer.position = next((n for n, entry in enumerate(pending, 1) if entry.info.uid == info.uid), None)
         else:
-            answer.position = 1 + sum(entry.info.priority >= info.priority for entry in line)
+            answer.position = 1 + sum(entry.info.priority >= info.priority for entry in pending)
         if answer.position:
-            headline += f", at place {answer.position:,} of {len(line) + (not submitted):,}"
+            length = len(pending) if submitted else len(pending) + 1
+            headline += f", at place {answer.position:,} of {length:,}"
         headline += f" in ClusterQueue {queue.name}"
     answer.headline = f"{headline}."
 
@@ -59,15 +60,15 @@ def explain_wait(
         isinstance(reason, Behind)
         and queue
         and queue.strict
-        and (first := next(filter(queue.pending.class_of, line), None))
+        and (first := next(filter(queue.pending.class_of, pending), None))
     ):
         details = [str(reason), facts.head(first)]
     else:
         details = [str(reason or "It has not had its turn yet"), *facts.other_local_queues()]
     if info.shrink_at > view.now:
         details.append(f"It holds out for its full size for another {words.span(info.shrink_at - view.now)}")
-    elif len(info.shapes.listed) > 1 or info.shapes.tail:
-        details += ["None of the smaller sizes that it accepts fits either"] * isinstance(reason, NoRoom)
+    elif isinstance(reason, NoRoom) and (len(info.shapes.listed) > 1 or info.shapes.tail):
+        details.append("None of the smaller sizes that it accepts fits either")
     answer.details = [*map(words.sentence, details), *record.evictions(workload)]
     return answer
 
@@ -76,7 +77,7 @@ def explain_start(workload: Workload, assignment: Assignment, preempts: int) -> 
     """For a job that the scheduler would admit."""
     job, flavors = words.job_name(workload), sorted({flavor for flavor, _ in assignment.usage})
     size = words.size(words.totals((resource, units) for (_, resource), units in assignment.usage.items()))
-    where = f", on flavor{'s' * (len(flavors) > 1)} {words.listing(flavors)}" if flavors else ""
+    where = f", on {words.named('flavor', flavors)}" if flavors else ""
     return Explanation(
         metadata=Metadata(workload.metadata.name, workload.metadata.namespace),
         job=job,
@@ -153,7 +154,8 @@ class _WaitDetails:
             f"{h.job} ({h.amount})" if h.job else f"{words.count(h.jobs, 'job')} of {h.cluster_queue} ({h.amount})"
             for h in holders[: 2 * _MOST_NAMED]
         ]
-        held += [f"jobs of {words.count(len(holders) - len(held), 'more queue')}"] * (len(holders) > len(held))
+        if more := len(holders) - len(held):
+            held.append(f"jobs of {words.count(more, 'more queue')}")
         return f"{told}. The quota is held by {words.listing(held)}" if held else told
 
     def _holders(self, queue: ClusterQueueState, lack: Shortage) -> list[Holder]:
@@ -184,26 +186,26 @@ def local_queues_in(view: ClusterView, namespace: str) -> str:
     found = sorted(q.metadata.name for q in view.local_queues.values() if q.metadata.namespace == namespace)
     if not found:
         return f"Namespace {namespace} has no LocalQueue; an admin can make one with `kuota create localqueue`."
-    return f"Namespace {namespace} has the LocalQueue{'s' * (len(found) > 1)} {words.listing(found[:20])}."
+    return f"Namespace {namespace} has the {words.named('LocalQueue', found[:20])}."
 
 
 def _why_not_borrow(queue: ClusterQueueState, lack: Shortage) -> str:
     fr = (lack.flavor, lack.resource)
     if queue.parent is None:
         return "It cannot borrow, because the queue is in no cohort"
-    for node in queue.path_to_root():
-        limit, wanted = node.borrowing_limit.get(fr), node.used[RESERVED].get(fr, 0) + lack.needed
-        if limit is not None and node.parent and wanted > node.quota.get(fr, 0) + limit:
-            whose = "the queue's" if node is queue else f"cohort {node.name}'s"
+    for pool in queue.path_to_root():
+        limit, wanted = pool.borrowing_limit.get(fr), pool.used[RESERVED].get(fr, 0) + lack.needed
+        if limit is not None and pool.parent and wanted > pool.quota.get(fr, 0) + limit:
+            whose = "the queue's" if pool is queue else f"cohort {pool.name}'s"
             return f"It cannot borrow enough of {lack.flavor}: {whose} borrowingLimit is {words.amount(fr[1], limit)}"
     told = f"It cannot borrow enough of {lack.flavor}: cohort {queue.tree.root.name} has too little to spare"
     own = set(queue.path_to_root())
-    keepers = [
-        node.name
-        for node in queue.tree.root.subtree()
-        if node not in own and node.kept.get(fr, 0) > node.used[RESERVED].get(fr, 0)
+    unlent = [
+        pool.name
+        for pool in queue.tree.root.subtree()
+        if pool not in own and pool.kept.get(fr, 0) > pool.used[RESERVED].get(fr, 0)
     ]
-    return f"{told}, and a lendingLimit keeps idle quota in {words.listing(keepers[:_MOST_NAMED])}" if keepers else told
+    return f"{told}, and a lendingLimit keeps idle quota in {words.listing(unlent[:_MOST_NAMED])}" if unlent else told
 
 
 def _why_not_preempt(queue: ClusterQueueState, lacks: list[Shortage], fair: bool) -> str:
@@ -221,5 +223,6 @@ def _why_not_preempt(queue: ClusterQueueState, lacks: list[Shortage], fair: bool
         own = f"It may preempt {allowed[0]}, but that would not free enough. " if allowed else ""
         return f"{own}It cannot take quota back from other queues, because its own would go above its nominal quota"
     if across != "Never":
-        allowed.append(f"{_WHOM[across]} in queues that borrow" + " more than their share" * fair)
+        borrow = "borrow more than their share" if fair else "borrow"
+        allowed.append(f"{_WHOM[across]} in queues that {borrow}")
     return f"It may preempt {words.listing(allowed)}, but that would not free enough"

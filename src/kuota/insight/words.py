@@ -21,6 +21,11 @@ def listing(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
+def named(noun: str, items: Sequence[str]) -> str:
+    """Such as "flavor a", or "flavors a and b"."""
+    return f"{noun}{'s' if len(items) > 1 else ''} {listing(items)}"
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
 

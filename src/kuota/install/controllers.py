@@ -43,7 +43,7 @@ async def stop(client: Client, deployment: Json, seconds: float) -> None:
     await until(gone, seconds, f"{kinds.title(deployment)} still has pods; run the command again once they are gone")
 
 
-async def await_silence(client: Client, namespace: str, name: str, seconds: float) -> None:
+async def await_no_leader(client: Client, namespace: str, name: str, seconds: float) -> None:
     """Returns once nobody holds the Lease, which also catches a copy that runs outside its Deployment."""
     seen: tuple[Json | None, float] = (None, 0.0)
 

@@ -59,8 +59,8 @@ async def register_self(client: Client, config: Configuration) -> None:
 
 
 async def _refuse_beside_kueue(client: Client) -> None:
-    for hooks in await kueue_hooks(client):
-        raise KuotaError(f"Kueue is installed here, with {kinds.title(hooks)}; use `kuota migrate`")
+    if hooks := await kueue_hooks(client):
+        raise KuotaError(f"Kueue is installed here, with {kinds.title(hooks[0])}; use `kuota migrate`")
 
 
 async def _bundle(client: Client, config: Configuration) -> str:

@@ -1,16 +1,16 @@
 """Runs reconcilers on keys: never twice at once, urgent lanes first, and again after a failure."""
 
 import asyncio
-import itertools
 import logging
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from enum import IntEnum
+from functools import partial
 from typing import Any, TypeVar
 
 from kuota.kube.client import ApiError
-from kuota.kube.retry import RECONCILE, worth_logging
+from kuota.kube.retry import OUTAGE, RECONCILE, retry, worth_logging
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -135,15 +135,10 @@ async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
 
 async def persist(reconciler: Reconciler[K], key: K) -> None:
     """Run a step that scheduling cannot start without. It outlasts an outage, and raises any other failure."""
-    for failures in itertools.count(1):
-        try:
-            await reconciler(key)
-            return
-        except ApiError as error:
-            if error.refused:
-                raise ApiError(error.status, f"cannot start scheduling: {error}") from None
-            _report(key, error, failures)
-            await asyncio.sleep(1)
+    try:
+        await retry(partial(reconciler, key), OUTAGE, lambda error: not error.refused, on_retry=partial(_report, key))
+    except ApiError as error:
+        raise ApiError(error.status, f"cannot start scheduling: {error}") from None
 
 
 def _report(key: Hashable, error: Exception, failures: int) -> None:

@@ -13,7 +13,7 @@ from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane, WorkQueue
 
-# Annotations on a pod that script its life.
+# Annotations on a pod that say how it runs and ends.
 READY_AFTER = "kuota.dev/sandbox-ready-after"
 RUN_FOR = "kuota.dev/sandbox-run-for"
 STOP_AFTER = "kuota.dev/sandbox-stop-after"
@@ -70,7 +70,7 @@ class Kubelet:
         if meta.deletion_timestamp:
             due, then = _stated(pod, STOP_AFTER, 0), "Failed"
         elif phase == "Running":
-            due = _stated(pod, READY_AFTER, 0) + _stated(pod, RUN_FOR, _natural_life(pod))
+            due = _stated(pod, READY_AFTER, 0) + _stated(pod, RUN_FOR, _default_run_time(pod))
             then = "Failed" if meta.annotations.get(FAIL) == "true" else "Succeeded"
         else:
             due, then = math.inf if ended else _stated(pod, READY_AFTER, 0), "Running"
@@ -95,7 +95,7 @@ def _stated(pod: Json, annotation: str, otherwise: float) -> float:
         return otherwise
 
 
-def _natural_life(pod: Json) -> float:
+def _default_run_time(pod: Json) -> float:
     """A server runs for ever, and a container that only sleeps runs for as long as it says."""
     if pod["spec"]["restartPolicy"] == "Always":
         return math.inf

@@ -14,7 +14,10 @@ from contextlib import suppress
 def main(folder: str) -> None:
     groups: set[int] = set()
     for line in sys.stdin:
-        (groups.add if line.startswith("+") else groups.discard)(int(line[1:]))
+        if line.startswith("+"):
+            groups.add(int(line[1:]))
+        else:
+            groups.discard(int(line[1:]))
     for group in groups:
         with suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)

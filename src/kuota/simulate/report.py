@@ -24,7 +24,7 @@ def html_report(results: list[Result], trace: str) -> str:
         f'<span style="color:{_colour(i)}">■</span> {escape(r.name)}' for i, r in enumerate(results)
     )
     rows = "".join(
-        f"<tr{' class=total' * (queue == TOTAL)}>{_cells('td', [queue, setup, *figures.cells()])}</tr>"
+        f"<tr{' class=total' if queue == TOTAL else ''}>{_cells('td', [queue, setup, *figures.cells()])}</tr>"
         for queue, setup, figures in comparison(results)
     )
     return f"""<!doctype html>

@@ -41,7 +41,9 @@ def comparison(results: list[Result]) -> Iterator[tuple[str, str, Figures]]:
     """Rows of (queue, set-up, figures), with each queue's set-ups next to each other."""
     tables = {result.name: figures_by_queue(result) for result in results}
     queues = sorted({queue for table in tables.values() for queue in table} - {TOTAL})
-    for queue in (*queues, TOTAL) if len(queues) > 1 else queues:
+    if len(queues) > 1:
+        queues.append(TOTAL)
+    for queue in queues:
         yield from ((queue, name, table[queue]) for name, table in tables.items() if queue in table)
 
 
@@ -77,19 +79,19 @@ def jobs_csv(results: list[Result]) -> str:
             job = run.job
             rows.writerow(
                 (
-                    inert(job.name),
-                    inert(job.queue),
+                    spreadsheet_safe(job.name),
+                    spreadsheet_safe(job.queue),
                     job.gpus,
                     *times,
                     run.preemptions,
                     run.resizes,
-                    inert(result.name),
+                    spreadsheet_safe(result.name),
                 )
             )
     return text.getvalue()
 
 
-def inert(text: str) -> str:
+def spreadsheet_safe(text: str) -> str:
     """A spreadsheet would run these as formulas."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 

@@ -59,8 +59,8 @@ def _read(text: str, source: str) -> Trace:
     resources = [name for name in header if name in ("cpu", "memory", "ephemeral-storage") or "/" in name]
     unused = [name for name in header if name and name not in (*_REQUIRED, *_OPTIONAL, *resources)]
     for name in unused:
-        for meant in get_close_matches(name, set(_OPTIONAL) - set(header), n=1, cutoff=0.8):
-            raise InvalidError(f"{source}:{header_line}: there is no column {name!r}; did you mean {meant}?")
+        if meant := get_close_matches(name, set(_OPTIONAL) - set(header), n=1, cutoff=0.8):
+            raise InvalidError(f"{source}:{header_line}: there is no column {name!r}; did you mean {meant[0]}?")
     jobs: dict[str, TraceJob] = {}
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=False)
     for cells in rows:
@@ -96,7 +96,8 @@ def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
                 raise InvalidError(f"{source}:{rows.line_num}: there are two columns named {repeated[0]!r}")
             if not missing:
                 return separator, rows.line_num, header
-    raise InvalidError(f"{source}: no header row with the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+    noun = "columns" if len(missing) > 1 else "column"
+    raise InvalidError(f"{source}: no header row with the {noun} {', '.join(missing)}")
 
 
 class _Row:
@@ -135,7 +136,8 @@ class _Row:
     def _number(self, column: str, unit: str = "seconds") -> float:
         text = self._cells[column]
         # Spreadsheets that separate cells by semicolons group thousands with a point.
-        if re.fullmatch(rf"[1-9][0-9]{{0,2}}[,{'.' * (self._separator == ';')}][0-9]{{3}}", text):
+        grouping = ",." if self._separator == ";" else ","
+        if re.fullmatch(rf"[1-9][0-9]{{0,2}}[{grouping}][0-9]{{3}}", text):
             raise InvalidError(f"{column} is {text!r}, which may be a fraction or thousands; write it without grouping")
         try:
             number = float(text.replace(",", "."))

@@ -76,7 +76,7 @@ def clusterqueue(
 @click.option("-i", "--ignore-unknown-cq", is_flag=True, help="Go on if the ClusterQueue does not exist.")
 @write_options
 def localqueue(clusterqueue: str, ignore_unknown_cq: bool, **common: Any) -> None:
-    """Create a namespace's door to a ClusterQueue."""
+    """Create a namespace's queue, which leads to a ClusterQueue."""
     needs = None if ignore_unknown_cq else clusterqueue
     _create(resources.LOCAL_QUEUES, {"clusterQueue": clusterqueue}, needs_queue=needs, **common)
 
@@ -170,7 +170,8 @@ def _create(
     context: str | None,
     needs_queue: str | None = None,
 ) -> None:
-    obj = resource.new(checked_name(name), (namespace or "") * resource.namespaced, spec=without_nulls(spec))
+    written = namespace if namespace and resource.namespaced else ""
+    obj = resource.new(checked_name(name), written, spec=without_nulls(spec))
     if problems := accept(obj)[1]:
         raise InvalidError("; ".join(problems))
 

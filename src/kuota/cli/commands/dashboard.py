@@ -4,9 +4,7 @@ from typing import Any
 
 import click
 
-from kuota.cli.insight_client import ask
 from kuota.cli.options import checked_namespace_option, cluster_options, everywhere_option, kueue_config_option
-from kuota.dashboard.server import serve
 
 
 @click.command("dashboard")
@@ -17,6 +15,9 @@ from kuota.dashboard.server import serve
 @cluster_options
 def command(namespace: str | None, all_namespaces: bool, port: int, **cluster: Any) -> None:
     """Serve a live, read-only web page on this machine."""
+    from kuota.cli.insight_client import ask
+    from kuota.dashboard.server import serve
+
     ask(lambda insight: serve(insight, "" if all_namespaces else namespace, port, _announce), True, **cluster)
 
 

@@ -1,23 +1,16 @@
 """`kuota explain`."""
 
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.text import Text
 
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
-from kuota.api.manifests import MAX_BYTES, read_manifests
 from kuota.api.names import is_dns_label
-from kuota.cli import completers, lookup
-from kuota.cli.insight_client import InsightClient, ask
+from kuota.cli import completers
 from kuota.cli.options import checked_namespace_option, cluster_options, data_option, kueue_config_option
-from kuota.cli.output import answers
-from kuota.files import read_file
-from kuota.insight.answers import Explanation
 
 
 @click.command("explain")
@@ -33,29 +26,29 @@ def command(
     """Say why a job waits and what would start it, or how it runs."""
     if bool(job) == bool(filename) or len(job) > 2:
         raise click.UsageError("name one job, such as job/train, or give -f FILE")
+    from kuota.cli import lookup
+    from kuota.cli.insight_client import InsightClient, ask
+    from kuota.cli.output.answers import print_explanations
+
     manifests = _read_jobs(filename, namespace) if filename else []
     if job:
         lookup.parse_reference("/".join(job))
 
     async def answer(insight: InsightClient) -> None:
         explanations = [await insight.preview(own or insight.namespace, manifest) for own, manifest in manifests]
-        _print_explanations(
+        print_explanations(
             explanations or [await insight.explain(namespace or insight.namespace, "/".join(job))], output
         )
 
     ask(answer, False, **cluster)
 
 
-def _print_explanations(explanations: list[Explanation], output: str | None) -> None:
-    if output:
-        click.echo(answers.as_data(explanations, output))
-        return
-    lines = [line for answer in explanations for line in (Text(), *answers.explanation_lines(answer, time.time()))]
-    answers.show(answers.console(), lines[1:])
-
-
 def _read_jobs(filename: str, namespace: str | None) -> list[tuple[str | None, Json]]:
     """The jobs in a file, each with its namespace if it or the flag names one. Other objects are passed over."""
+    from kuota.api.manifests import MAX_BYTES, read_manifests
+    from kuota.cli import lookup
+    from kuota.files import read_file
+
     source = "standard input" if filename == "-" else filename
     data = sys.stdin.buffer.read(MAX_BYTES + 1) if filename == "-" else read_file(Path(filename))
     kinds = {resource.kind for resource in lookup.job_kinds()}

@@ -71,8 +71,8 @@ def command(
     if (resource := next((each for each in _FILTERS if is_called(each, kind)), None)) is None:
         raise InvalidError(f"{kind[:63]!r} is not one of {', '.join(each.kind.lower() for each in _FILTERS)}")
     filters = {key: value for key, value in filters.items() if value not in (None, ())}
-    for key in sorted(filters.keys() - set(_FILTERS[resource])):
-        raise InvalidError(f"--{key} does not apply to {resource.plural}")
+    if misplaced := filters.keys() - set(_FILTERS[resource]):
+        raise InvalidError(f"--{min(misplaced)} does not apply to {resource.plural}")
     if resource == PODS and "for" not in filters:
         raise InvalidError("pods are listed by job; give --for KIND/NAME")
     if "for" in filters and all_namespaces:
@@ -99,8 +99,8 @@ def command(
 
 def _states(written: Sequence[str]) -> set[str]:
     states = {word.strip().lower() for text in written for word in text.split(",")}
-    for word in sorted(states - {"all", *_STATES}):
-        raise InvalidError(f"--status: {word[:63]!r} is not one of all, {', '.join(_STATES)}")
+    if unknown := states - {"all", *_STATES}:
+        raise InvalidError(f"--status: {min(unknown)[:63]!r} is not one of all, {', '.join(_STATES)}")
     return set() if "all" in states else {state.upper() for state in states}
 
 
@@ -110,7 +110,7 @@ def _print(found: list[tuple[Json, _Row]], namespace: str, with_namespaces: bool
     elif output:
         print_document({"apiVersion": "v1", "kind": "List", "items": [obj for obj, _ in found]}, output)
     elif not found:
-        click.echo("No resources found" + f" in {namespace} namespace" * bool(namespace) + ".", err=True)
+        click.echo(f"No resources found in {namespace} namespace." if namespace else "No resources found.", err=True)
     else:
         rows = []
         for obj, row in found:

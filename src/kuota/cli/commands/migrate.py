@@ -86,16 +86,16 @@ async def _migrate(
         if not image:
             return
     else:
-        stock = await survey.take_stock(client)
-        _stop_at(problems + await survey.obstacles(client, stock, settings.config))
-        counts = ", ".join(f"{resource.kind}: {len(some)}" for resource, some in stock.objects.items() if some)
+        contents = await survey.read_cluster(client)
+        _stop_at(problems + await survey.problems_in(client, contents, settings.config))
+        counts = ", ".join(f"{resource.kind}: {len(some)}" for resource, some in contents.objects.items() if some)
         say(f"kuota has all that {kinds.title(found.deployment)} is using ({counts or 'no queues'}).")
-        if not any(v["name"] == resources.STORED_VERSION for crd in stock.crds for v in crd["spec"]["versions"]):
+        if not any(v["name"] == resources.STORED_VERSION for crd in contents.crds for v in crd["spec"]["versions"]):
             say(f"There is no way back to this Kueue, which lacks {resources.STORED_VERSION}. Upgrade it to keep one.")
         if not image:
             return
         confirm(client.destination, "Stop Kueue and start kuota? Running jobs go on.", yes)
-        saved = _save(folder, backup.pack(await backup.cluster_id(client), found, stock))
+        saved = _save(folder, backup.pack(await backup.cluster_id(client), found, contents))
         say(f"Saved {saved}")
         await handover.begin(client, found, settings, saved)
     await handover.take_over(client, found, settings, image, seconds, say)

@@ -18,7 +18,7 @@ from kuota.jobs.registry import frameworks_of
 from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import Client
 
-_UPTAKE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 
 
 @click.command("resize")
@@ -35,7 +35,7 @@ def command(
     context: str | None,
 ) -> None:
     """Make a waiting job start with another number of GPUs."""
-    # The controller does the resizing, when it admits the job. This records the wish.
+    # The controller does the resizing, when it admits the job. This records the request.
     resource, name = lookup.parse_reference(job)
     resizable = [kind.resource for kind in frameworks_of(Configuration()).known if issubclass(kind, ResizableJob)]
     if resource not in resizable:
@@ -54,16 +54,16 @@ def command(
         patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": {resizing.RESIZE_TO: str(gpus)}}}
         changed = await patch_object(client, resource, where, name, patch, dry_run)
         if dry_run == "none":
-            await _await_uptake(client, where, workload.metadata.name, str(gpus))
-        report(changed, f"will start with {gpus} GPU{'s' * (gpus != 1)}", dry_run, output)
+            await _await_controller(client, where, workload.metadata.name, str(gpus))
+        report(changed, f"will start with {gpus} GPU{'' if gpus == 1 else 's'}", dry_run, output)
 
     connected(kubeconfig, context, change)
 
 
-async def _await_uptake(client: Client, namespace: str, workload: str, wish: str) -> None:
-    for _ in range(_UPTAKE_SECONDS * 5):
+async def _await_controller(client: Client, namespace: str, workload: str, gpus: str) -> None:
+    for _ in range(_TIMEOUT_SECONDS * 5):
         found = await client.get_json(WORKLOADS, namespace, workload)
-        if dig(found, "metadata.annotations", {}).get(resizing.RESIZE_TO) == wish:
+        if dig(found, "metadata.annotations", {}).get(resizing.RESIZE_TO) == gpus:
             return
         await asyncio.sleep(0.2)
-    raise KuotaError(f"the job now has {resizing.RESIZE_TO}={wish}, but no kuota controller has taken that up")
+    raise KuotaError(f"the job now has {resizing.RESIZE_TO}={gpus}, but no kuota controller has taken that up")

@@ -48,7 +48,8 @@ async def _serve(config_files: Paths, workers: int) -> None:
             )
             for name, worker in others.items():
                 click.echo(f"  {name}: kubectl --kubeconfig {_quoted(worker.plane.kubeconfig())}")
-        click.echo(f"{chr(10) * bool(others)}kuota's log is {box.processes.log('kuota')}. Ctrl-C removes everything.")
+            click.echo()
+        click.echo(f"kuota's log is {box.processes.log('kuota')}. Ctrl-C removes everything.")
         while True:
             for each in (box, *others.values()):
                 each.processes.check()

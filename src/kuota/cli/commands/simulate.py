@@ -60,8 +60,9 @@ def command(
         bar = progress.add_task("Simulating", total=len(jobs.jobs) * len(setups))
         results = [simulation.run(lambda: progress.advance(bar)) for simulation in simulations]
     _print_table(results)
-    for note in summary.estimate_notes(results) if estimates else ():
-        print(printable(note))
+    if estimates:
+        for note in summary.estimate_notes(results):
+            print(printable(note))
     for note in summary.stuck_notes(results):
         errors.print(printable(note))
     if jobs_out:
@@ -77,11 +78,11 @@ def _objects_in(path: Path) -> list[Json]:
 
 def _print_table(results: list[Result]) -> None:
     compared = len(results) > 1
-    titles = [Column(title, overflow="fold") for title in ("Queue", "Set-up")[: 1 + compared]]
+    titles = [Column(title, overflow="fold") for title in (["Queue", "Set-up"] if compared else ["Queue"])]
     numbers = [Column(title, justify="right", overflow="fold") for title in summary.COLUMNS]
     table = Table(*titles, *numbers, box=None, pad_edge=False)
     for queue, setup, figures in summary.comparison(results):
-        names = (Text(printable(name)) for name in (queue, setup)[: 1 + compared])
+        names = (Text(printable(name)) for name in ([queue, setup] if compared else [queue]))
         table.add_row(*names, *figures.cells(), style="bold" if queue == summary.TOTAL else None)
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
     console.print(table)

@@ -83,7 +83,8 @@ def _hardware(names: tuple[str, ...], memory: str | None, tflops: str | None) ->
             except InvalidError as error:
                 raise InvalidError(f"{flag}: {error}") from None
             hardware = {name: gpu._replace(**stated) for name, gpu in (hardware or {text: Gpu()}).items()}
-    for name in (name for name, gpu in hardware.items() if not gpu.memory):
+    if unknown := [name for name, gpu in hardware.items() if not gpu.memory]:
+        name = unknown[0]
         raise InvalidError(f"--gpu: {name[:63]!r} is not known. Give --gpu-memory, or one of {', '.join(gpus.TYPES)}")
     return hardware
 
@@ -119,8 +120,9 @@ def _print(training: Training, rows: list[Json], most: int) -> None:
         seconds = shown["expectedSeconds"] if row["fits"] else None
         cells = [row["gpu"], f"{row['gpuMemoryGiB']:.0f}", ",".join(map(str, row["fits"])) or "none", shown["gpus"]]
         cells += [f"{shown['memoryGiB'][part]:.1f}" for part in parts]
-        lines.append(cells + [_rough(seconds)] * bool(training.tokens))
-    print_table(["GPU", "GiB", "FITS ON", "AT", *map(str.upper, parts), *["TIME"] * bool(training.tokens)], lines)
+        lines.append([*cells, _rough(seconds)] if training.tokens else cells)
+    titles = ["GPU", "GiB", "FITS ON", "AT", *map(str.upper, parts)]
+    print_table([*titles, "TIME"] if training.tokens else titles, lines)
     click.echo(f"\nMemory is in GiB on each GPU, at the count under AT. NEEDED is the sum plus a {MARGIN:.0%} margin.")
     if training.tokens:
         click.echo("Times are rough. They need a known --gpu, or --gpu-tflops.")

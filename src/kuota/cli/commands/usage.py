@@ -17,7 +17,7 @@ from kuota.cli.options import cluster_options
 from kuota.cli.output.terminal import printable
 from kuota.controller.budgets.usage_records import stored_records
 from kuota.kube.client import Client
-from kuota.simulate.summary import inert
+from kuota.simulate.summary import spreadsheet_safe
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 _TITLES = {"clusterQueue": "ClusterQueue", "namespace": "Namespace", "localQueue": "LocalQueue"}
@@ -58,7 +58,7 @@ async def _report(client: Client, home: str, since: date, until: date, by: str, 
         items = [dict(zip(keys, row, strict=True)) for row in rows]
         print(json.dumps({"since": str(since), "until": str(until), "items": items}, indent=2))
     elif output == "csv":
-        cells = ([inert(str(cell)) for cell in row] for row in rows)
+        cells = ([spreadsheet_safe(str(cell)) for cell in row] for row in rows)
         csv.writer(sys.stdout, lineterminator="\n").writerows([keys, *cells])
     else:
         titles = (_TITLES.get(key, key.title()) for key in keys[:-1])

@@ -1,8 +1,10 @@
 """Overviews and explanations for a terminal, or as plain lines for a pipe."""
 
 import sys
+import time
 from collections.abc import Iterator, Sequence
 
+import click
 import yaml
 from msgspec import json, to_builtins
 from rich.cells import cell_len
@@ -17,7 +19,8 @@ from kuota.insight.answers import Branch, Explanation, Overview, Quota, Row, Sta
 
 _BAR_WIDTH = 20
 # Each part has a mark of its own, so that the bar reads without colour too.
-_PARTS = {"used": ("█#", "green"), "borrowed": ("▓+", "yellow"), "lent": ("▒~", "cyan"), "idle": ("·.", "dim")}
+_PARTS = {"used": "green", "borrowed": "yellow", "lent": "cyan", "idle": "dim"}
+_BLOCK_MARKS, _ASCII_MARKS = "█▓▒·", "#+~."
 _STATE_STYLES = {"Running": "green", "WouldStart": "green", "Waiting": "yellow", "NotQueued": "red"}
 
 
@@ -32,10 +35,16 @@ def as_data(answers: Sequence[Overview | Explanation], output: str) -> str:
     return json.format(json.encode(to_builtins(document)), indent=4).decode()
 
 
-def show(screen: Console, lines: Sequence[Text]) -> None:
-    """A pipe gets each line whole."""
-    for line in lines:
-        screen.print(line, soft_wrap=not screen.is_terminal)
+def print_explanations(explanations: list[Explanation], output: str | None) -> None:
+    if output:
+        click.echo(as_data(explanations, output))
+        return
+    screen = console()
+    for number, answer in enumerate(explanations):
+        if number:
+            screen.print()
+        for line in explanation_lines(answer, time.time()):
+            screen.print(line, soft_wrap=not screen.is_terminal)  # A pipe gets each line whole.
 
 
 def explanation_lines(answer: Explanation, now: float) -> list[Text]:
@@ -44,7 +53,8 @@ def explanation_lines(answer: Explanation, now: float) -> list[Text]:
         lines.append(
             _text(f"Estimated start: {_start(start, now)}, {'from' if start.time else 'since'} {start.basis}.")
         )
-    lines += [Text()] * bool(answer.advice) + [_text(advice.text, "cyan") for advice in answer.advice]
+    if answer.advice:
+        lines += [Text(), *(_text(advice.text, "cyan") for advice in answer.advice)]
     if len(answer.timeline) > 1:
         rows = [[f"{words.span(now - parse_time(m.time))} ago", m.what, m.message] for m in answer.timeline[-12:]]
         lines += [Text(), *_table(["WHEN", "WHAT", ""], [[*map(_text, row)] for row in rows])]
@@ -57,7 +67,7 @@ def overview_lines(answer: Overview, fancy: bool) -> list[Text]:
     if rows:
         header = ["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "", "USED", ""]
         lines = _table(header, rows)
-        legend = [Text(f"{marks[not fancy]} {name}", style) for name, (marks, style) in _PARTS.items()]
+        legend = [Text(f"{mark} {name}", _PARTS[name]) for name, mark in zip(_PARTS, _marks(fancy), strict=True)]
         lines.append(Text("  ").join(legend))
     else:
         lines = [
@@ -84,7 +94,7 @@ def _branch_rows(branch: Branch, first: str, rest: str, fancy: bool) -> Iterator
     tee, corner, stem = ("├─ ", "└─ ", "│  ") if fancy else ("|- ", "`- ", "|  ")
     name = Text(first, "dim") + _text(branch.name, "not dim bold" if branch.kind == "Cohort" else "not dim")
     lead = [name, Text(f"{branch.running:,}"), Text(f"{branch.waiting:,}", "yellow" if branch.waiting else "")]
-    blank = [Text(rest + stem * bool(branch.children), "dim"), Text(), Text()]
+    blank = [Text(rest + stem if branch.children else rest, "dim"), Text(), Text()]
     for quota in branch.quotas:
         used, nominal = (_amount(quota.resource, n) for n in (quota.used, quota.nominal))
         loans = [
@@ -108,13 +118,18 @@ def _amount(resource: str, units: int) -> str:
     return f"{units / 2**30:.1f}Gi" if len(text) > 6 and resource != "cpu" and units >= 2**30 else text
 
 
+def _marks(fancy: bool) -> str:
+    return _BLOCK_MARKS if fancy else _ASCII_MARKS
+
+
 def _bar(quota: Quota, fancy: bool) -> Text:
     whole = max(quota.nominal, quota.used, 1)
     amounts = (quota.used - quota.borrowed, quota.borrowed, quota.lent, whole - quota.used - quota.lent)
     bar, so_far = Text(), 0
-    for amount, (marks, style) in zip(amounts, _PARTS.values(), strict=True):
+    for amount, mark, style in zip(amounts, _marks(fancy), _PARTS.values(), strict=True):
         so_far += amount
-        bar.append(marks[not fancy] * (-(-so_far * _BAR_WIDTH // whole) - len(bar)), style)
+        end = (so_far * _BAR_WIDTH + whole - 1) // whole  # rounded up
+        bar.append(mark * (end - len(bar)), style)
     return bar
 
 

@@ -135,8 +135,9 @@ class QueueReconciler:
                 self._mark(caches.local_queues, changed.key)
                 continue
             self._mark(caches.cluster_queues, changed.name)
-            for cohort in list(changed.path_to_root())[1:] if self._config.fair_sharing else ():
-                self._mark(caches.cohorts, cohort.name)
+            if self._config.fair_sharing and changed.parent:
+                for cohort in changed.parent.path_to_root():
+                    self._mark(caches.cohorts, cohort.name)
 
     def _follow(self, informer: Informer[Any]) -> None:
         def on_change(old: Object | None, new: Object | None) -> None:

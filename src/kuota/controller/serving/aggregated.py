@@ -126,7 +126,7 @@ async def _answer(route: Route, call: Call) -> Json:
     resource = route.resource
     if not await call.may(route.verb, resource, call.namespace, call.name, route.subresource):
         raise ApiError(403, f"{call.user['username']} may not {route.verb} {route.name} in {resource.group}")
-    kind = resource.kind + "List" * (route.verb == "list")
+    kind = f"{resource.kind}List" if route.verb == "list" else resource.kind
     return {"apiVersion": resource.api_version, "kind": kind, "metadata": {}} | await route.answer(call)
 
 

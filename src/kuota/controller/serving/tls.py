@@ -50,7 +50,8 @@ class Tls:
                 await self.load()
                 complaint = ""
             except KuotaError as error:
-                if complaint != (complaint := str(error)):
+                if str(error) != complaint:
+                    complaint = str(error)
                     log.warning("keeping the old certificate", extra={"error": complaint})
 
     async def load(self) -> None:

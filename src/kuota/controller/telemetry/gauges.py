@@ -72,8 +72,9 @@ class Gauges:
         for queue in self._queues():
             held = queue_report.tally(queue.reserved, workloads)
             yield from _labelled("", {"cluster_queue": queue.name}, self._of_cluster_queue(queue, held, finished))
-            for cohort in queue.parent.path_to_root() if queue.parent else ():
-                below.setdefault(cohort, []).append(held)
+            if queue.parent:
+                for cohort in queue.parent.path_to_root():
+                    below.setdefault(cohort, []).append(held)
         for local in self._view.local_queues.values():
             namespace, _, name = local.key.partition("/")
             if self.covers(namespace, name):

@@ -22,8 +22,8 @@ _RUN_BUCKETS = (1, *(2.5 * 2**n for n in range(15)))
 _QUEUE, _CLASS, _CAUSE = ("cluster_queue",), ("priority_class",), ("reason", "underlying_cause")
 _LOCAL = "local_queue_"
 
-# Name: labels and help. Those in _TWINNED are kept for each LocalQueue too.
-_TWINNED = {
+# Name: labels and help. Those in _ALSO_BY_LOCAL_QUEUE are kept for each LocalQueue too.
+_ALSO_BY_LOCAL_QUEUE = {
     "quota_reserved_workloads_total": (_CLASS, "Workloads that got quota."),
     "admitted_workloads_total": (_CLASS, "Workloads that were admitted."),
     "finished_workloads_total": (_CLASS, "Workloads that ended."),
@@ -67,7 +67,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.registry.register(self.gauges)
         self._families: dict[str, tuple[Counter | Histogram, Sequence[str]]] = {}
-        for name, (labels, text) in _TWINNED.items():
+        for name, (labels, text) in _ALSO_BY_LOCAL_QUEUE.items():
             self._declare(name, _QUEUE + labels, text)
             self._declare(_LOCAL + name, ("name", "namespace", *labels), text)
         for name, (other_labels, text) in _OTHERS.items():
@@ -135,8 +135,9 @@ class Metrics:
             if new.status.admission_checks:
                 self._record("admission_checks_wait_time_seconds", labels, _age(QUOTA_RESERVED, new))
             queue = self._sync.scheduler.view.cluster_queues.get(labels["cluster_queue"])
-            for cohort in queue.parent.path_to_root() if queue and queue.parent else ():
-                self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
+            if queue and queue.parent:
+                for cohort in queue.parent.path_to_root():
+                    self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
         if _became(PODS_READY, old, new):
             self._record("ready_wait_time_seconds", labels, waited)
             self._record("admitted_until_ready_wait_time_seconds", labels, _age(ADMITTED, new))
@@ -175,8 +176,11 @@ class Metrics:
         if old is None or new is not None:
             return
         name, namespace = old.metadata.name, old.metadata.namespace
-        by_cluster_queue = [{"cluster_queue": name}, {"preempting_cluster_queue": name}]
-        for labels in [{"name": name, "namespace": namespace}] if namespace else by_cluster_queue:
+        if namespace:  # a LocalQueue
+            selectors = [{"name": name, "namespace": namespace}]
+        else:
+            selectors = [{"cluster_queue": name}, {"preempting_cluster_queue": name}]
+        for labels in selectors:
             for family, label_names in self._families.values():
                 if labels.keys() <= {*label_names}:
                     family.remove_by_labels(labels)
@@ -195,10 +199,16 @@ class Metrics:
 
     def _record(self, name: str, labels: dict[str, str], value: float = 1) -> None:
         """Each family takes the labels that it has."""
-        for member in (name, _LOCAL + name) if name in _TWINNED and "name" in labels else (name,):
+        members = [name]
+        if name in _ALSO_BY_LOCAL_QUEUE and "name" in labels:
+            members.append(_LOCAL + name)
+        for member in members:
             family, label_names = self._families[member]
             series = family.labels(*(labels[key] for key in label_names), self.gauges.role)
-            (series.inc if isinstance(series, Counter) else series.observe)(max(0, value))
+            if isinstance(series, Counter):
+                series.inc(max(0, value))
+            else:
+                series.observe(max(0, value))
 
 
 def _became(kind: str, old: Workload, new: Workload) -> bool:
@@ -212,4 +222,4 @@ def _age(kind: str, workload: Workload) -> float:
 
 def _evictions(workload: Workload) -> dict[tuple[str, str], int]:
     stats = workload.status.scheduling_stats
-    return {(past.reason, past.underlying_cause): past.count for past in (stats.evictions if stats else ())}
+    return {(past.reason, past.underlying_cause): past.count for past in stats.evictions} if stats else {}

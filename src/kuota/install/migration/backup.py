@@ -7,7 +7,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
 from kuota.install import kinds
 from kuota.install.migration.kueue import Kueue
-from kuota.install.migration.survey import Stock
+from kuota.install.migration.survey import Contents
 from kuota.kube.client import Client
 
 MAX_BYTES = 2**30
@@ -18,9 +18,9 @@ async def cluster_id(client: Client) -> str:
     return str(dig(await client.get_json(resources.NAMESPACES, "", "kube-system"), "metadata.uid"))
 
 
-def pack(cluster: str, kueue: Kueue, stock: Stock) -> bytes:
-    installed = [kueue.deployment, *kueue.hooks, *kueue.api_services, *stock.crds]
-    items = [*map(_as_manifest, installed), *(obj for found in stock.objects.values() for obj in found)]
+def pack(cluster: str, kueue: Kueue, contents: Contents) -> bytes:
+    installed = [kueue.deployment, *kueue.hooks, *kueue.api_services, *contents.crds]
+    items = [*map(_as_manifest, installed), *(obj for found in contents.objects.values() for obj in found)]
     return json.encode(
         {"apiVersion": "v1", "kind": "List", "cluster": cluster, "config": kueue.settings, "items": items}
     )

@@ -56,7 +56,7 @@ async def take_over(client: Client, kueue: Kueue, settings: Settings, image: str
     say(f"Stopping {kinds.title(kueue.deployment)}; new jobs are refused until kuota is up")
     await controllers.stop(client, kueue.deployment, seconds)
     if not await controllers.kuota_deployments(client):  # After that, the Lease may rightly be kuota's.
-        await controllers.await_silence(client, *kueue.lease, seconds)
+        await controllers.await_no_leader(client, *kueue.lease, seconds)
         await removal.delete_all(client, kueue.api_services)
     say("Pointing webhooks, conversion and the visibility API at kuota")
     await installer.install_apis(client, config, objects.service(config))
@@ -66,10 +66,10 @@ async def take_over(client: Client, kueue: Kueue, settings: Settings, image: str
     election = config.leader_election
     lease = (election.resource_namespace or config.namespace, election.resource_name)
     await controllers.await_leader(client, controller[-1], *lease, seconds)
-    await _persist(lambda: _store_as_newest(client), seconds)
+    await _with_retries(lambda: _store_as_newest(client), seconds)
 
 
-async def _persist(step: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _with_retries(step: Callable[[], Awaitable[None]], seconds: float) -> None:
     """The API server takes a moment to learn of a webhook that has come or gone."""
     await retry(step, COMMAND, lambda error: error.status in (409, 429, 500), seconds=seconds)
 
@@ -106,12 +106,12 @@ async def give_back(client: Client, kueue: Kueue, crds: list[Json], seconds: flo
         say("Stopping kuota; new jobs are refused until Kueue is up")
         for deployment in deployments:
             await controllers.stop(client, deployment, seconds)
-        await controllers.await_silence(client, *kueue.lease, seconds)
+        await controllers.await_no_leader(client, *kueue.lease, seconds)
         await removal.delete_all(client, deployments)
     await client.delete(resources.VALIDATING_HOOKS, "", CONFIGURATION_NAME)
     if not await controllers.kueue_hooks(client):  # Or else this is done, or kuota never started.
         say("Preparing the Workloads for Kueue")
-        await _persist(lambda: _prepare_workloads(client), seconds)
+        await _with_retries(lambda: _prepare_workloads(client), seconds)
     say("Restoring Kueue's webhooks, CRDs and visibility API")
     own = await removal.own_objects(client)
     for obj in (*kueue.hooks, *crds):
@@ -124,7 +124,7 @@ async def give_back(client: Client, kueue: Kueue, crds: list[Json], seconds: flo
     await controllers.scale(client, kueue.deployment, dig(kueue.deployment, "spec.replicas") or 1)
     if dig(kueue.settings, "leaderElection.leaderElect"):
         await controllers.await_leader(client, kueue.deployment, *kueue.lease, seconds)
-    await _persist(lambda: _hand_back_workloads(client), seconds)
+    await _with_retries(lambda: _hand_back_workloads(client), seconds)
     await removal.delete_all(client, own)
 
 

@@ -82,8 +82,8 @@ async def _settings(client: Client, deployment: Json) -> Json:
         if name := dig(volume, "configMap.name"):
             stored = await client.get_json(resources.CONFIG_MAPS, deployment["metadata"]["namespace"], name)
             text = dig(stored, "data", {}).get(_CONFIG_KEY, "")
-            for document in read_manifests(text.encode(), f"ConfigMap {name}"):
-                return document
+            if documents := read_manifests(text.encode(), f"ConfigMap {name}"):
+                return documents[0]
     return {"apiVersion": f"config.{names.GROUP}/v1beta2", "kind": "Configuration"}
 
 

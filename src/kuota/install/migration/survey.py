@@ -20,26 +20,26 @@ from kuota.kube.client import Client
 _VERSIONS = {resources.OLD_VERSION, resources.STORED_VERSION}
 
 
-class Stock(NamedTuple):
+class Contents(NamedTuple):
     crds: list[Json]
     objects: dict[Resource, list[Json]]
 
 
-async def take_stock(client: Client) -> Stock:
+async def read_cluster(client: Client) -> Contents:
     crds = [crd for crd in await listed(client, resources.CRDS) if crd["spec"]["group"] == names.GROUP]
-    return Stock(crds, {d.resource: await listed_as_stored(client, d.resource) for d in DEFINITIONS})
+    return Contents(crds, {d.resource: await listed_as_stored(client, d.resource) for d in DEFINITIONS})
 
 
-async def obstacles(client: Client, stock: Stock, config: Configuration) -> list[str]:
+async def problems_in(client: Client, contents: Contents, config: Configuration) -> list[str]:
     frameworks = frameworks_of(config)
-    found = [*_version_problems(stock), *_object_problems(stock, frameworks)]
+    found = [*_version_problems(contents), *_object_problems(contents, frameworks)]
     known = {kind.framework for kind in frameworks.known}
     for resource in (resource for name, resource in LACKING.items() if name not in known):
         if resource in frameworks.refused:
             queued = await listed(client, resource, names.QUEUE)
             found += [f"{kinds.title(obj)}: kuota cannot queue a {resource.kind}" for obj in queued]
     selector = config.managed_namespaces
-    in_use = {obj["metadata"]["namespace"] for obj in stock.objects[resources.WORKLOADS] if _is_live(obj)}
+    in_use = {obj["metadata"]["namespace"] for obj in contents.objects[resources.WORKLOADS] if _is_live(obj)}
     found += [
         f"{kinds.title(namespace)}: it has Workloads, but managedJobsNamespaceSelector leaves it out"
         for namespace in await listed(client, resources.NAMESPACES)
@@ -52,17 +52,17 @@ async def obstacles(client: Client, stock: Stock, config: Configuration) -> list
     return found
 
 
-def _version_problems(stock: Stock) -> Iterator[str]:
+def _version_problems(contents: Contents) -> Iterator[str]:
     ours = {definition.resource.kind for definition in DEFINITIONS}
-    for crd in stock.crds:
+    for crd in contents.crds:
         for version in set(dig(crd, "status.storedVersions", [])) - _VERSIONS:
             if crd["spec"]["names"]["kind"] in ours:
                 yield f"{kinds.title(crd)}: it may hold objects stored as {version}; upgrade Kueue first"
 
 
-def _object_problems(stock: Stock, frameworks: Frameworks) -> Iterator[str]:
+def _object_problems(contents: Contents, frameworks: Frameworks) -> Iterator[str]:
     for resource, model, *_ in DEFINITIONS:
-        for obj in filter(_is_live, stock.objects[resource]):
+        for obj in filter(_is_live, contents.objects[resource]):
             try:
                 parsed: Object = msgspec.json.decode(msgspec.json.encode(obj), type=model)
                 problems = list(validation.object_problems(parsed))

@@ -86,7 +86,10 @@ class Replicator:
         if local is None and not self._settings.gc_interval and key not in self._sent:
             return
         if not self._settings.gc_interval:
-            (self._sent.add if local or copy else self._sent.discard)(key)
+            if local or copy:
+                self._sent.add(key)
+            else:
+                self._sent.discard(key)
         if local and local.reservation and local.status.cluster_name == cluster:
             await (
                 self._wind_down(connection, local, copy)

@@ -44,7 +44,9 @@ class WorkerClusters:
         """The MultiKueue check of the ClusterQueue behind a LocalQueue."""
         local = self._caches.local_queues.get(namespace, local_queue)
         queue = self._caches.cluster_queues.get("", local.spec.cluster_queue or "") if local else None
-        return next(filter(None, (self._ours(rule.name) for rule in (queue.spec.checks if queue else ()))), None)
+        if queue is None:
+            return None
+        return next(filter(None, (self._ours(rule.name) for rule in queue.spec.checks)), None)
 
     def allowed(self, workload: Workload, check: str) -> list[str]:
         """In the admin's order. A pin narrows what the check authorises, and never widens it."""

@@ -46,9 +46,10 @@ def _updates(wanted: Wanted, request: Json) -> list[PodSetUpdate]:
         f"{_PREFIX}provisioning-class-name": request["spec"]["provisioningClassName"],
     }
     details, asked = dig(request, "status.provisioningClassDetails", {}), wanted.spec.pod_set_updates
+    rules = asked.node_selector if asked else []
     selector = {
         rule.key: details[rule.value_from_provisioning_class_detail]
-        for rule in (asked.node_selector if asked else ())
+        for rule in rules
         if rule.value_from_provisioning_class_detail in details
     }
     return [PodSetUpdate(name, annotations=annotations, node_selector=selector) for name in wanted.covered()]

@@ -59,7 +59,7 @@ class JobHook:
         if kind is None:
             newly_queued = names.QUEUE in meta.labels and not (old_meta and names.QUEUE in old_meta.labels)
             lacking = f"kuota does not queue {request.kind.kind} objects, so this one would run outside quota"
-            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] * newly_queued)
+            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] if newly_queued else [])
         gated_by_parent = kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations
         moved = old_meta and old_meta.controller != meta.controller
         left = await self._scope.queued_ancestor(old_meta) if old_meta and moved else None
@@ -127,7 +127,8 @@ class JobHook:
         local = caches.local_queues.get(namespace, name) or await caches.local_queues.fetch(namespace, name)
         if local and (behind := local.spec.cluster_queue):
             queue = caches.cluster_queues.get("", behind) or await caches.cluster_queues.fetch("", behind)
-            for rule in queue.spec.checks if queue else ():
+            rules = queue.spec.checks if queue else []
+            for rule in rules:
                 if names.is_subdomain(rule.name) and not caches.checks.get("", rule.name):
                     await caches.checks.fetch("", rule.name)
         return local is not None

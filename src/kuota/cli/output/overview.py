@@ -1,0 +1,62 @@
+"""Prints an overview once, or keeps it up to date."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import click
+from rich.live import Live
+from rich.text import Text
+
+from kuota.api.errors import KuotaError
+from kuota.cli.output import answers
+from kuota.cli.output.terminal import printable
+from kuota.insight.answers import Overview
+
+_REFRESH_SECONDS = 2
+
+
+def print_once(answer: Overview, output: str | None) -> None:
+    if output:
+        click.echo(answers.as_data([answer], output))
+        return
+    screen = answers.console()
+    for line in answers.overview_lines(answer, answers.draws_blocks(screen)):
+        screen.print(line, soft_wrap=True)
+
+
+async def watch(answer: Overview, refresh: Callable[[], Awaitable[Overview]], output: str | None) -> None:
+    """A terminal is redrawn. A pipe gets the overview again whenever it has changed."""
+    screen = answers.console()
+    redrawn = screen.is_terminal and not output
+    live = Live(console=screen, auto_refresh=False, screen=True)
+    printed: tuple[object, ...] = ()
+    trouble = ""
+    try:
+        while True:
+            content = (answer.trees, answer.waiting, answer.running)
+            if redrawn:
+                lines = answers.overview_lines(answer, answers.draws_blocks(screen))
+                if trouble:
+                    lines.insert(0, Text(trouble, "bold red"))
+                live.start()
+                live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
+            elif content != printed:
+                printed = content
+                _print_next(answer, output)
+            await asyncio.sleep(_REFRESH_SECONDS)
+            try:
+                answer, trouble = await refresh(), ""
+            except KuotaError as error:
+                before, trouble = trouble, printable(f"Stale since {answer.time}: {error}")
+                if trouble != before and not redrawn:
+                    click.echo(trouble, err=True)
+    finally:
+        live.stop()
+
+
+def _print_next(answer: Overview, output: str | None) -> None:
+    if output == "yaml":
+        click.echo("---")
+    print_once(answer, output)
+    if not output:
+        click.echo()
