@@ -172,6 +172,8 @@ rules:
   - clustertrainingruntimes
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -185,6 +187,12 @@ rules:
   - jobsets
   verbs:
   - get
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
   - delete
 - apiGroups:
   - kueue.x-k8s.io

@@ -38,7 +38,7 @@ def test_whole_pods_go_first_and_then_gpus_with_cpu_and_memory():
 def test_a_dimension_that_the_command_fixes_stays():
     assert layouts({"gpus": "4-16"}, gpus_fixed_by="--nproc_per_node=4") == [(4, 4), (3, 4), (2, 4)]
     assert layouts({"gpus": "4-16"}, count_fixed_by="--nnodes=4") == [(4, 4), (4, 3), (4, 2), (4, 1)]
-    assert "`--nnodes=4` in its command" in offered({"gpus": "8"}, count_fixed_by="--nnodes=4")[1][0]
+    assert "`--nnodes=4` fixes the number of pods" in offered({"gpus": "8"}, count_fixed_by="--nnodes=4")[1][0]
 
 
 def test_only_sizes_that_keep_the_batch_exact():

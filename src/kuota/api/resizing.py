@@ -50,10 +50,12 @@ class Freedom(Model):
 
 class Leeway(Model):
     pod_sets: dict[str, Freedom] = {}
-    # The words of a command line that fix the number of pods, or of GPUs in a pod.
+    # The field, or the words of a command line, that fix the number of pods, or of GPUs in a pod.
     count_fixed_by: str = ""
     gpus_fixed_by: str = ""
     accumulation: int | None = None  # the value of the variable that grad-accum-env names
+    count_unsafe: str = ""  # why another number of pods could change its result, and what its owner can do
+    revision: str = ""  # a hash of the job's spec, so that its shapes are tried again after any edit
 
 
 class Requested(Model):

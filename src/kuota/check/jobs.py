@@ -132,7 +132,7 @@ class JobChecker:
         offered = []
         if isinstance(job, ResizableJob) and resizing.opted_in(job.meta.annotations):
             flavors = flavors_of(queue, lambda name: inventory.get(ResourceFlavor, name))
-            answer = reviewed(job.meta.annotations, pod_sets, job.leeway(), flavors)
+            answer = reviewed(job, flavors)
             if job.meta.annotations.get(resizing.SIZER, offers.DEFAULT_SIZER) not in offers.BUILT_IN:
                 yield item.warning(f"metadata.annotations[{resizing.SIZER}]: is not built in, so sizes are not checked")
                 return

@@ -29,8 +29,9 @@ from kuota.controller.explain.routes import insight_routes
 from kuota.controller.jobs.reconciler import JobReconciler
 from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.queues.reconciler import QueueReconciler
-from kuota.controller.resizing.private_runtimes import PrivateRuntimes
 from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.resizing.training_runtimes import TrainingRuntimes
+from kuota.controller.resizing.trials import Trials
 from kuota.controller.serving import servers
 from kuota.controller.serving.aggregated import AggregatedApi, Route
 from kuota.controller.serving.health import Health
@@ -86,8 +87,8 @@ class _Controller:
         self._discovery = Discovery(client, self._spawn)
         self._jobs = jobs = JobStore(client, config, frameworks, self._discovery)
         self._scope = Scope(client, config, frameworks, caches, jobs)
-        self._sizing = Sizing(caches)
-        self._private_runtimes = PrivateRuntimes(client, self._discovery, jobs)
+        self._runtimes = TrainingRuntimes(client, self._discovery, jobs)
+        self._sizing = Sizing(caches, Trials(jobs, self._runtimes))
         self._provisioning = Provisioning(client, config, caches, self._discovery)
         self._clusters = WorkerClusters(
             client, config, caches, [k.resource for k in frameworks.enabled if k.managed_by_path or k is Pod]
@@ -241,7 +242,7 @@ class _Controller:
         self._metrics.start()
         sync.on_cycle = self._on_cycle
         self._default_queues.start(work)
-        self._private_runtimes.start(work)
+        self._runtimes.start(work)
         self._provisioning.start(work)
         Dispatcher(config, caches, jobs, sync, self._clusters, work).start()
         queues = QueueReconciler(config, caches, sync, work)

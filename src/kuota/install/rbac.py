@@ -10,6 +10,7 @@ from kuota.api.meta import Resource
 from kuota.install import aggregation, kinds
 from kuota.install.hooks import CONFIGURATION_NAME
 from kuota.jobs.jobset import JobSet
+from kuota.jobs.kubeflow import MPIJob
 from kuota.jobs.private_runtime import TrainJob
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.trainjob import CLUSTER_RUNTIMES, RUNTIMES
@@ -80,9 +81,10 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
     return [
         *_rules(_READ, [*watched, *_QUEUEING, *queued, *made]),
         *_rules("get", [owner for owner in owners if owner not in queued]),
-        *_rules("get", [CLUSTER_RUNTIMES]),
+        *_rules(_READ, [CLUSTER_RUNTIMES]),
         # To resize a TrainJob, its JobSet and Trainer's snapshot of its runtime are deleted and built again.
         *_rules("get delete", [JobSet.resource, resources.CONFIG_MAPS] if TrainJob in frameworks.enabled else []),
+        *_rules("delete", [resources.JOBS] if MPIJob in frameworks.enabled else []),  # a launcher with the old slots
         *({"apiGroups": [group], "resources": ["*"], "verbs": ["get"]} for _, _, group in frameworks.external),
         *_rules("patch", _QUEUEING),
         *_rules("patch delete", queued),

@@ -3,7 +3,8 @@
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom
 from kuota.jobs.base import Job, Outcome, Progress, Reference, Role, SuspendableJob, UnqueueableError
-from kuota.jobs.resizable import ResizableJob, Resize, Size
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.sizes import Resize, Size
 from kuota.jobs.templates import Placement
 
 __all__ = [

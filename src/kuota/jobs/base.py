@@ -112,6 +112,11 @@ class Job(ABC):
         """Other objects in its namespace or the cluster that it needs to have read."""
         return []
 
+    def owned(self, reference: Reference) -> Json | None:
+        """One of `related`, if the job owns it."""
+        obj = self.related.get(reference)
+        return obj if any(o["uid"] == self.meta.uid for o in dig(obj, "metadata.ownerReferences", [])) else None
+
     @property
     def exempt(self) -> bool:
         """Whether it runs no pods of its own, and so is left alone."""

@@ -1,20 +1,32 @@
 """batch/v1 Job."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 from kuota.api import names, resizing
 from kuota.api.documents import Json, dig, put
+from kuota.api.errors import InvalidError
 from kuota.api.resizing import Freedom
 from kuota.api.resources import JOBS
 from kuota.api.workload import MAIN, PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, Role
-from kuota.jobs.resizable import ResizableJob, Resize
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.sizes import Resize
 from kuota.jobs.templates import Placement
 
 # The API server puts these on the template. They stay on the Job, and out of its Workload.
 _GENERATED_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
+_RANKS_OR_TRIALS = (
+    f'kuota cannot tell what the indexes of this Job are. Annotate it with {names.COMPLETIONS_FOLLOW}: "true" if they'
+    ' are the ranks of one gang, so that completions follows parallelism, or "false" if they are independent and must'
+    " all run"
+)
+_OWN_BATCHES = (
+    f"{resizing.GRAD_ACCUM_ENV} would change the batch of each pod, since all of this Job's completions run whatever"
+    f' its size. Remove it or, if the pods are the ranks of one Indexed Job, set {names.COMPLETIONS_FOLLOW}: "true"'
+)
 
 
 def pods_at_once(job_spec: Json) -> int:
@@ -41,7 +53,10 @@ class BatchJob(ResizableJob):
         metadata = {**dig(role.template, "metadata", {})}
         labels = {k: v for k, v in dig(metadata, "labels", {}).items() if k not in _GENERATED_LABELS}
         put(metadata, "labels", labels or None)
-        least = self._min_parallelism and min(self._min_parallelism, role.replicas)
+        least = self._min_parallelism
+        if least and self._is_gang and self._index_ended:  # The ranks that are left must still meet.
+            least = max(least, self.progress().remaining.get(MAIN, role.replicas))
+        least = least and min(max(least, self._fewest), role.replicas)
         return [templates.pod_set(MAIN, role.replicas, {**role.template, "metadata": metadata}, least or None)]
 
     def progress(self) -> Progress:
@@ -82,7 +97,8 @@ class BatchJob(ResizableJob):
         super().guard(before)
         # A partly admitted Job runs at the size that it was given, whatever its manifest says.
         if before.running and before._min_parallelism:
-            self._scale(before.obj["spec"]["parallelism"])
+            for key in ("parallelism", "completions") if before._is_gang else ("parallelism",):
+                self.obj["spec"][key] = before.obj["spec"][key]
 
     def copies_for_worker(self) -> list[Json]:
         (copy,) = super().copies_for_worker()
@@ -106,7 +122,30 @@ class BatchJob(ResizableJob):
         }
 
     def freedom(self) -> dict[str, Freedom]:
-        return {MAIN: Freedom(fewest=1, resources=self.mutable_job_resources)}
+        return {MAIN: Freedom(self._fewest, resources=self.mutable_job_resources)}
+
+    def fixed_dimensions(self) -> tuple[str, str]:
+        count, gpus = super().fixed_dimensions()
+        return count or ("status.completedIndexes" if self._is_gang and self._index_ended else ""), gpus
+
+    def why_count_is_unsafe(self) -> str:
+        spec = self.obj["spec"]
+        if self._is_gang or (completions := dig(spec, "completions", 1)) <= 1:
+            return ""
+        all_at_once = spec.get("completionMode") == "Indexed" and completions <= dig(spec, "parallelism", 1)
+        if all_at_once and names.COMPLETIONS_FOLLOW not in self.meta.annotations:
+            return _RANKS_OR_TRIALS
+        return _OWN_BATCHES if resizing.GRAD_ACCUM_ENV in self.meta.annotations else ""
+
+    def why_wrongly_sized(self) -> str | None:
+        if not self._is_gang and any(change.path == ["completions"] for change in self.recorded_changes() or ()):
+            return f'its completions were resized, which needs {names.COMPLETIONS_FOLLOW}: "true"'
+        return None
+
+    @property
+    def settling(self) -> bool:
+        """Kubernetes 1.36.0 refuses edits to the template until the Job controller has seen the suspension."""
+        return not (self.dispatched or self.condition("Suspended"))
 
     def frozen_env(self, role: Role) -> bool:
         return True
@@ -120,25 +159,22 @@ class BatchJob(ResizableJob):
             super().revert_size()
 
     def resize(self, resizes: dict[str, Resize]) -> None:
-        spec, (_, before, after) = self.obj["spec"], resizes[MAIN]
-        # The ranks of an Indexed Job must all meet. Run in waves, they would wait for each other for ever.
-        gang = spec.get("completionMode") == "Indexed" and spec["completions"] == spec["parallelism"]
+        _, before, after = resizes[MAIN]
         if after.replicas != before.replicas:
-            spec["parallelism"] = after.replicas
-            if gang and self.meta.annotations.get(names.COMPLETIONS_FOLLOW, "").lower() != "false":
-                spec["completions"] = after.replicas
+            if unsafe := self.why_count_is_unsafe():
+                raise InvalidError(unsafe)
+            self._scale(after.replicas)
 
     def problems(self) -> Iterator[str]:
         spec = self.obj["spec"]
+        indexed, parallelism = spec.get("completionMode") == "Indexed", dig(spec, "parallelism", 1)
         least = self.meta.annotations.get(names.MIN_PARALLELISM)
         if least is not None and not 0 < self._min_parallelism <= pods_at_once(spec):
             yield f"metadata.annotations[{names.MIN_PARALLELISM}]: must be a number from 1 to {pods_at_once(spec)}"
         field = f"metadata.annotations[{names.COMPLETIONS_FOLLOW}]"
         if self.meta.annotations.get(names.COMPLETIONS_FOLLOW, "true").lower() not in ("true", "false"):
             yield f'{field}: must be "true" or "false"'
-        elif self._completions_follow and (
-            spec.get("completionMode") != "Indexed" or spec.get("completions") != spec.get("parallelism")
-        ):
+        elif self._is_gang and not (self._index_ended or (indexed and spec.get("completions") == parallelism)):
             yield f"{field}: needs an Indexed Job whose completions equal its parallelism"
 
     @property
@@ -147,13 +183,32 @@ class BatchJob(ResizableJob):
         return int(text) if text.isdecimal() and len(text) < 10 else 0
 
     @property
-    def _completions_follow(self) -> bool:
+    def _is_gang(self) -> bool:
+        """Whether its indexes are ranks that must all meet. Run in waves, they would wait for each other for ever."""
         return self.meta.annotations.get(names.COMPLETIONS_FOLLOW, "").lower() == "true"
 
+    @property
+    def _index_ended(self) -> bool:
+        paths = ("completedIndexes", "failedIndexes", "uncountedTerminatedPods.succeeded")
+        return any(dig(self.obj["status"], path) for path in paths)
+
+    @property
+    def _fewest(self) -> int:
+        """The API server refuses fewer completions than the Job's policies refer to."""
+        spec, named = self.obj["spec"], [1]
+        if self._is_gang:
+            named.append(dig(spec, "maxFailedIndexes", 0))
+            for rule in dig(spec, "successPolicy.rules", []):
+                last_index = re.split("[,-]", dig(rule, "succeededIndexes", "0"))[-1]
+                named += [dig(rule, "succeededCount", 0), int(last_index) + 1 if last_index.isdecimal() else 1]
+        return max(named)
+
     def _scale(self, pods: int) -> None:
-        self.obj["spec"]["parallelism"] = pods
-        if self._completions_follow:
-            self.obj["spec"]["completions"] = pods
+        """Indexes that have ended count towards any lower `completions`, so that others would never run."""
+        spec = self.obj["spec"]
+        spec["parallelism"] = pods
+        if self._is_gang and not (self._index_ended and pods < spec["completions"]):
+            spec["completions"] = pods
 
     def _thaw(self) -> bool:
         """The API server refuses edits to the template while a start time is set."""

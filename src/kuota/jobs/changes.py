@@ -13,10 +13,11 @@ class Change(NamedTuple):
 
 
 def changes_between(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[Change]:
+    if old == new:
+        return
     one, other = _by_key(old), _by_key(new)
     if one is None or other is None or type(old) is not type(new):
-        if old != new:
-            yield Change(list(path), old, new)
+        yield Change(list(path), old, new)
         return
     for key in one | other:
         yield from changes_between(one.get(key), other.get(key), (*path, key))

@@ -1,5 +1,6 @@
 """The kinds of Kubeflow's training operator and MPI operator, which differ only in field names."""
 
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -7,12 +8,16 @@ from kuota.api import quantity
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom, spell
+from kuota.api.resources import JOBS
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
-from kuota.jobs.base import Progress, Role
-from kuota.jobs.resizable import ResizableJob, Resize
+from kuota.jobs.base import Progress, Reference, Role
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.sizes import Resize, processes_after
 
 _WORKER = "worker"
+# mpi-operator writes slotsPerWorker into the environment of the launcher's Job, where it cannot be edited.
+_SLOTS_VARIABLES = {"OpenMPI": "OMPI_MCA_orte_set_default_slots", "Intel": "I_MPI_PERHOST"}
 
 
 def _kind(kind: str, version: str = "v1") -> tuple[Resource, str]:
@@ -62,8 +67,12 @@ class KubeflowJob(ResizableJob):
                 spec["replicas"] = resizes[name].after.replicas
         # A gang scheduler would wait for the old size.
         gang = dig(self.obj, "spec.runPolicy.schedulingPolicy", {})
-        if gang.get("minAvailable"):
-            gang["minAvailable"] = min(gang["minAvailable"], sum(r.after.replicas for r in resizes.values()))
+        if needed := gang.get("minAvailable"):
+            had, has = (
+                sum(r.before.replicas for r in resizes.values()),
+                sum(r.after.replicas for r in resizes.values()),
+            )
+            gang["minAvailable"] = has if needed == had else min(needed, has)
         for resource, least in dig(gang, "minResources", {}).items():
             before = sum(r.before.replicas * r.before.requests.get(resource, 0) for r in resizes.values())
             after = sum(r.after.replicas * r.after.requests.get(resource, 0) for r in resizes.values())
@@ -76,6 +85,17 @@ class KubeflowJob(ResizableJob):
         return sum(dig(status, "succeeded", 0) for name, status in statuses.items() if name.lower() == role)
 
 
+def _bound_rendezvous(elastic: Json, workers: Resize, has_master: bool) -> None:
+    """With fewer nodes than the minimum it never forms, and nodes past the maximum stand idle."""
+    bounds = {key: elastic[key] for key in ("minReplicas", "maxReplicas") if elastic.get(key)}
+    for key, bound in bounds.items():
+        nodes = workers.after.replicas + (has_master and bound > workers.before.replicas)
+        if workers.after.replicas < workers.before.replicas:
+            elastic[key] = min(bound, nodes)
+        elif bound == max(bounds.values()):  # A minimum that equals the maximum, or stands alone, rises too.
+            elastic[key] = max(bound, nodes)
+
+
 class PyTorchJob(KubeflowJob):
     resource, framework = _kind("PyTorchJob")
     replicas_field, role_order = "pytorchReplicaSpecs", ("master", "worker")
@@ -83,17 +103,12 @@ class PyTorchJob(KubeflowJob):
     def resize(self, resizes: dict[str, Resize]) -> None:
         super().resize(resizes)
         spec, elastic = self.obj["spec"], dig(self.obj, "spec.elasticPolicy", {})
-        if gpus := min((r.after.gpus for r in resizes.values() if r.after.gpus != r.before.gpus), default=0):
-            if str(spec.get("nprocPerNode")).isdecimal():
-                spec["nprocPerNode"] = str(gpus)
-            if elastic.get("nProcPerNode"):
-                elastic["nProcPerNode"] = gpus
-        # With fewer nodes than the minimum, the rendezvous never forms.
-        workers = resizes.get(_WORKER)
-        for key in ("minReplicas", "maxReplicas"):
-            if workers and elastic.get(key) and workers.after.replicas != workers.before.replicas:
-                counts_master = "master" in resizes and elastic[key] > workers.before.replicas
-                elastic[key] = min(elastic[key], workers.after.replicas + counts_master)
+        if re.fullmatch("[0-9]{1,9}", written := str(spec.get("nprocPerNode"))):
+            spec["nprocPerNode"] = str(processes_after("spec.nprocPerNode", int(written), resizes.values()))
+        if processes := elastic.get("nProcPerNode"):
+            elastic["nProcPerNode"] = processes_after("spec.elasticPolicy.nProcPerNode", processes, resizes.values())
+        if (workers := resizes.get(_WORKER)) and workers.after.replicas != workers.before.replicas:
+            _bound_rendezvous(elastic, workers, has_master="master" in resizes)
 
     def problems(self) -> Iterator[str]:
         yield from super().problems()
@@ -135,6 +150,43 @@ class MPIJob(KubeflowJob):
 
     def resize(self, resizes: dict[str, Resize]) -> None:
         super().resize(resizes)
-        if (workers := resizes.get(_WORKER)) and workers.before.gpus and "slotsPerWorker" in self.obj["spec"]:
-            slots = self.obj["spec"]["slotsPerWorker"] * workers.after.gpus // workers.before.gpus
-            self.obj["spec"]["slotsPerWorker"] = max(1, slots)
+        spec = self.obj["spec"]
+        ranked = [resize for name, resize in resizes.items() if name == _WORKER or spec.get("runLauncherAsWorker")]
+        if slots := spec.get("slotsPerWorker"):
+            spec["slotsPerWorker"] = processes_after("spec.slotsPerWorker", slots, ranked)
+
+    def references(self) -> list[Reference]:
+        return [] if self.running or self.dispatched else [self._launcher_reference]
+
+    def skip_while_updating(self) -> bool:
+        if self.awaits_resize() or self.running or self.dispatched:
+            return super().skip_while_updating()
+        # The operator may be making the launcher from the MPIJob as it was a moment ago, so wait to see it.
+        launcher = self._launcher
+        return self._has_old_slots(launcher) if launcher else bool(self.requested) and self._slots_may_follow
+
+    def update_size(self) -> None:
+        """The operator makes the launcher's Job again once it is deleted."""
+        if self.awaits_resize():
+            super().update_size()
+        elif (launcher := self._launcher) and self._has_old_slots(launcher):
+            self.doomed.append(launcher)
+
+    @property
+    def _launcher_reference(self) -> Reference:
+        return Reference(JOBS, f"{self.meta.name}-launcher")
+
+    @property
+    def _launcher(self) -> Json | None:
+        return self.owned(self._launcher_reference)
+
+    @property
+    def _slots_may_follow(self) -> bool:
+        resized = any(change.path == ["slotsPerWorker"] for change in self.recorded_changes() or ())
+        return resized or dig(self.obj, "spec.slotsPerWorker", 1) > 1
+
+    def _has_old_slots(self, launcher: Json) -> bool:
+        name = _SLOTS_VARIABLES.get(dig(self.obj, "spec.mpiImplementation", "OpenMPI"))
+        variables = dig(dig(launcher, "spec.template.spec.containers")[0], "env", [])
+        told = [variable.get("value") for variable in variables if variable["name"] == name]
+        return bool(told) and told[-1] != str(dig(self.obj, "spec.slotsPerWorker", 1))

@@ -10,17 +10,19 @@ from typing import Self
 from msgspec import json
 
 from kuota.api import resizing
-from kuota.api.documents import Json, clone, dig, put, reach, to_json
+from kuota.api.documents import Json, clone, dig, put, reach
 from kuota.api.errors import InvalidError
 from kuota.api.resizing import AS_WRITTEN, Freedom, gpus_of
 from kuota.api.times import parse_time, render_time
 from kuota.jobs import templates
 from kuota.jobs.base import Reference, Role, UnqueueableError
 from kuota.jobs.jobset import replicated_roles
-from kuota.jobs.resizable import SIZE_VARIABLES, ResizableJob, Resize
+from kuota.jobs.resizable import SIZE_VARIABLES, ResizableJob
+from kuota.jobs.sizes import Resize, processes_after
 from kuota.jobs.trainjob import RUNTIMES, FixedTrainJob, is_trainer, merge_resources, node_container
 
 PRIVATE = "kuota.dev/private-runtime"  # a label on the copy
+USED_BY = "kuota.dev/trainjob"  # on the copy, once its TrainJob is known to exist
 _AWAITED_UNTIL = "kuota.dev/jobset-awaited-until"  # on the copy
 # How long a Trainer that has shown no sign of life gets to build the JobSet before the job starts anyway.
 _UNSEEN_TRAINER_SECONDS = 3
@@ -63,10 +65,11 @@ class TrainJob(FixedTrainJob, ResizableJob):
 
     def resize(self, resizes: dict[str, Resize]) -> None:
         runtime = self.sized_document()
-        (_, before, after), policy = resizes[next(iter(self.freedom()))], runtime["spec"]["mlPolicy"]
-        policy["numNodes"] = after.replicas
-        if isinstance(dig(policy, "torch.numProcPerNode"), int) and after.gpus != before.gpus:  # Trainer 2.1
-            policy["torch"]["numProcPerNode"] = after.gpus
+        trainer, policy = resizes[next(iter(self.freedom()))], runtime["spec"]["mlPolicy"]
+        self._keep_torchtune_recipe(trainer)
+        policy["numNodes"] = trainer.after.replicas
+        if isinstance(processes := dig(policy, "torch.numProcPerNode"), int):  # Trainer 2.1
+            policy["torch"]["numProcPerNode"] = processes_after("its runtime's numProcPerNode", processes, [trainer])
         patience = _SEEN_TRAINER_SECONDS if self.owned(self.jobset_reference) else _UNSEEN_TRAINER_SECONDS
         if not self.dispatched:
             reach(runtime, "metadata.annotations")[_AWAITED_UNTIL] = render_time(self.now + patience)
@@ -118,8 +121,22 @@ class TrainJob(FixedTrainJob, ResizableJob):
         return [copy]
 
     def tidy(self, ended: bool) -> None:
-        if (runtime := self.private_runtime) and not dig(runtime, "metadata.ownerReferences"):
-            runtime["metadata"]["ownerReferences"] = [to_json(owner) for owner in self.owners()]
+        """The job does not own its runtime. A foreground deletion would take the runtime first, and Trainer's
+        webhook would then refuse every edit of the job, even the removal of its finalizer.
+        """
+        if runtime := self.private_runtime:
+            runtime["metadata"].pop("ownerReferences", None)
+            reach(runtime, "metadata.annotations")[USED_BY] = self.meta.name
+
+    def _keep_torchtune_recipe(self, trainer: Resize) -> None:
+        """Trainer picks another recipe for a single device, and has none for several nodes of most models."""
+        node = node_container(next(job for job in self.replicated_jobs() if is_trainer(job)))
+        _, before, after = trainer
+        if dig(node, "command", [])[:2] == ["tune", "run"] and (
+            (before.replicas * before.gpus == 1) != (after.replicas * after.gpus == 1)
+            or before.replicas == 1 < after.replicas
+        ):
+            raise InvalidError("torchtune would run another recipe at that size")
 
     def _stale_copies(self) -> list[Json]:
         wanted = self.sized_document()["spec"]

@@ -8,13 +8,15 @@ from typing import ClassVar
 
 from kuota.api import quantity
 from kuota.api.documents import Json, clone, dig, put, reach
+from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Outcome, Progress, Role
-from kuota.jobs.resizable import ResizableJob, Resize
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.sizes import Resize
 from kuota.jobs.templates import Placement
 
 HEAD = "head"
@@ -86,6 +88,7 @@ class RayKind(ResizableJob):
             # What is written here outranks what KubeRay would work out from the container.
             gpus = Fraction(after.gpus, before.gpus) if before.gpus else Fraction(1)
             ratios = {"gpu": gpus, "cpu": resize.ratio("cpu"), "memory": resize.ratio("memory")}
+            ratios["object-store-memory"] = ratios["memory"]
             for told in (dig(group, "rayStartParams", {}), dig(group, "resources", {})):
                 for key, amount in told.items():
                     resource = key.lower().removeprefix("num-").removesuffix("s").removeprefix("nvidia.com/")
@@ -131,6 +134,18 @@ class RayJob(RayKind):
         yield from super().command_lines()
         yield dig(self.obj, "spec.entrypoint", "")
         yield from dig(self.obj, "spec.runtimeEnvYAML", "").splitlines()
+
+    def fixed_dimensions(self) -> tuple[str, str]:
+        """The entrypoint's GPUs must all be on one worker."""
+        count, gpus = super().fixed_dimensions()
+        return count, gpus or ("spec.entrypointNumGpus" if dig(self.obj, "spec.entrypointNumGpus") else "")
+
+    def resize(self, resizes: dict[str, Resize]) -> None:
+        super().resize(resizes)
+        before = max(resize.before.requests.get("cpu", 0) for resize in resizes.values())
+        after = max(resize.after.requests.get("cpu", 0) for resize in resizes.values())
+        if after < dig(self.obj, "spec.entrypointNumCpus", 0) <= before:
+            raise InvalidError("no pod would have room for spec.entrypointNumCpus")
 
     def added_to_head(self) -> list[Json]:
         return self._default_submitter()["spec"]["containers"] if self._mode == "SidecarMode" else []

@@ -2,48 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from typing import NamedTuple, Self
+from typing import Self
 
 from msgspec import DecodeError, json
 
-from kuota.api import resizing
-from kuota.api.documents import Json, clone, dig, put, reach
+from kuota.api import names, resizing
+from kuota.api.documents import Json, clone, dig, reach
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Freedom, Leeway, containers_of, main_index, pod_gpus, requests_of
+from kuota.api.resizing import Freedom, Leeway, containers_of, main_index
 from kuota.api.workload import PodSet, Workload
 from kuota.jobs import changes, commands, templates
 from kuota.jobs.base import Role, SuspendableJob
+from kuota.jobs.sizes import Resize, Size
+from kuota.jobs.trial import Trial
 
 SIZE_VARIABLES = tuple(
     f"KUOTA_{kind}{what}" for what in ("GPUS", "PODS", "GPUS_PER_POD") for kind in ("", "REQUESTED_")
 )
 _ENV_PREFIX = "env.kuota.dev/"
-
-
-class Size(NamedTuple):
-    """A pod set's count, and the requests of its main container."""
-
-    replicas: int
-    requests: dict[str, Fraction]
-    gpus: int  # in each pod
-
-    @classmethod
-    def of(cls, pods: PodSet) -> "Size":
-        template = pods.unpack()
-        return cls(pods.count, requests_of(containers_of(template)[main_index(template)]), pod_gpus(template))
-
-
-class Resize(NamedTuple):
-    """What happens to one pod set."""
-
-    name: str
-    before: Size
-    after: Size
-
-    def ratio(self, resource: str) -> Fraction:
-        before = self.before.requests.get(resource)
-        return self.after.requests.get(resource, Fraction(0)) / before if before else Fraction(1)
 
 
 class ResizableJob(SuspendableJob):
@@ -61,7 +37,10 @@ class ResizableJob(SuspendableJob):
 
     @abstractmethod
     def resize(self, resizes: dict[str, Resize]) -> None:
-        """Set each pod set's count, and every other field that depends on the size."""
+        """Set each pod set's count, and every other field that depends on the size.
+
+        Raise InvalidError for a size at which the job would not do the same work. It is then not offered.
+        """
 
     def attach(self, workload: Workload) -> None:
         super().attach(workload)
@@ -70,7 +49,7 @@ class ResizableJob(SuspendableJob):
 
     def pod_sets_on_worker(self, counts: list[int]) -> list[PodSet]:
         for _ in range(2):  # In memory only; a Job takes two steps.
-            if self.awaits_resize():
+            if self.takes_granted_size():
                 self.update_size()
         return super().pod_sets_on_worker(counts)
 
@@ -78,20 +57,41 @@ class ResizableJob(SuspendableJob):
         """True from the grant of a size until the job has it. Meanwhile the job is not started,
         and the difference is not taken for a user's edit. It is read from the objects alone.
         """
-        return self.awaits_resize() and templates.same_sizes(self.pod_sets(), self.requested)
+        return self.takes_granted_size()
 
     def awaits_resize(self) -> bool:
-        return bool(self.requested) and not self.running and self._record() is None
+        return bool(self.requested) and not self.running and self.recorded_changes() is None
+
+    def takes_granted_size(self) -> bool:
+        """The size was tried before it was offered, but the job may have changed since."""
+        return (
+            self.awaits_resize()
+            and templates.same_sizes(self.pod_sets(), self.requested)
+            and Trial(self).obstacle(self.recorded) is None
+        )
+
+    @property
+    def settling(self) -> bool:
+        """Whether the API server may refuse an edit now that it would take a moment later."""
+        return False
+
+    def why_wrongly_sized(self) -> str | None:
+        """Why it may not go on at the size that it was given."""
+        return None
 
     def update_size(self) -> None:
         """The patch that gives the job its granted size."""
-        if not self.awaits_resize():
-            return
+        if self.awaits_resize():
+            self.apply_resize(self.requested, self.recorded)
+
+    def revert_size(self) -> None:
+        self.undo_resize()
+
+    def apply_resize(self, requested: Sequence[PodSet], granted: Sequence[PodSet]) -> None:
         document = self.sized_document()
         before = clone(document["spec"])
         resizes = {
-            old.name: Resize(old.name, Size.of(old), Size.of(new))
-            for old, new in zip(self.requested, self.recorded, strict=True)
+            old.name: Resize(old.name, Size.of(old), Size.of(new)) for old, new in zip(requested, granted, strict=True)
         }
         for role in self.sized_roles():
             self._resize_template(role, resizes)
@@ -99,8 +99,8 @@ class ResizableJob(SuspendableJob):
         record = json.encode(list(changes.changes_between(before, document["spec"])))
         reach(document, "metadata.annotations")[resizing.RESIZED] = record.decode()
 
-    def revert_size(self) -> None:
-        if (record := self._record()) is not None:
+    def undo_resize(self) -> None:
+        if (record := self.recorded_changes()) is not None:
             changes.undo(self.sized_document()["spec"], record)
             del self.sized_document()["metadata"]["annotations"][resizing.RESIZED]
 
@@ -108,7 +108,7 @@ class ResizableJob(SuspendableJob):
         """A manifest that is applied again still asks for the full size, which changes nothing."""
         self.prepare(before)
         if saved := before.meta.annotations.get(resizing.RESIZED):
-            changes.redo(self.obj["spec"], before._record() or [])
+            changes.redo(self.obj["spec"], before.recorded_changes() or [])
             reach(self.obj, "metadata.annotations")[resizing.RESIZED] = saved
         else:
             dig(self.obj, "metadata.annotations", {}).pop(resizing.RESIZED, None)
@@ -142,10 +142,20 @@ class ResizableJob(SuspendableJob):
         """Raises InvalidError if the variable for gradient accumulation is not there."""
         freedom = self.freedom()
         for role in self.roles():
-            on_several = sum(bool(resizing.gpus_of(container)) for container in containers_of(role.template)) > 1
+            containers = (*containers_of(role.template), *dig(role.template, "spec.initContainers", []))
+            on_several = sum(bool(resizing.gpus_of(container)) for container in containers) > 1
             if role.name.lower() in freedom and (on_several or dig(role.template, "spec.resources")):
                 freedom[role.name.lower()].resources = False
-        return Leeway(freedom, *commands.fixed_dimensions(list(self.command_lines())), self._accumulation())
+        revision = names.short_hash(json.encode(self.obj["spec"], order="sorted").decode())
+        return Leeway(freedom, *self.fixed_dimensions(), self._accumulation(), self.why_count_is_unsafe(), revision)
+
+    def fixed_dimensions(self) -> tuple[str, str]:
+        """What fixes the number of pods, and what fixes the GPUs in each; empty where nothing does."""
+        return commands.fixed_dimensions(list(self.command_lines()))
+
+    def why_count_is_unsafe(self) -> str:
+        """Why another number of pods could change its result, and what its owner can do about that."""
+        return ""
 
     def command_lines(self) -> Iterator[str]:
         for role in self.roles():
@@ -162,7 +172,7 @@ class ResizableJob(SuspendableJob):
         """The pod templates in it."""
         return self.roles()
 
-    def _record(self) -> list[changes.Change] | None:
+    def recorded_changes(self) -> list[changes.Change] | None:
         saved = dig(self.sized_document(), "metadata.annotations", {}).get(resizing.RESIZED)
         try:
             return None if saved is None else json.decode(saved, type=list[changes.Change])
@@ -173,25 +183,34 @@ class ResizableJob(SuspendableJob):
         before, after = resizes[role.name.lower()][1:]
         if after.requests != before.requests:
             resizing.set_requests(containers_of(role.template)[main_index(role.template)], after.requests)
-        asked, granted = (
-            sum(s.replicas * s.gpus for s in sizes) for sizes in zip(*(r[1:] for r in resizes.values()), strict=True)
-        )
-        values = (granted, asked, after.replicas, before.replicas, after.gpus, before.gpus)
+        asked = self._layout(role, {name: resize.before for name, resize in resizes.items()})
+        granted = self._layout(role, {name: resize.after for name, resize in resizes.items()})
+        values = [value for pair in zip(granted, asked, strict=True) for value in pair]
         name = self.meta.annotations.get(resizing.GRAD_ACCUM_ENV, "")
-        scaled = {id(c): int(_env(role.template, c, name) or 0) for c in containers_of(role.template)} if name else {}
-        for container in containers_of(role.template):
+        containers = containers_of(role.template)
+        # All are read first, since containers may share the annotation that holds the value.
+        accumulations = [_whole_number(_env(role.template, container, name)) for container in containers]
+        for container, steps in zip(containers, accumulations, strict=True):
             variables = dict(zip(SIZE_VARIABLES, values, strict=True))
-            if scaled.get(id(container)) and granted:
-                variables[name] = scaled[id(container)] * asked // granted
-            for key, value in variables.items():
-                self._set_env(role, container, key, str(value))
+            if steps and granted[0]:
+                variables[name] = steps * asked[0] // granted[0]
+            self._set_env(role, container, {key: str(value) for key, value in variables.items()})
 
-    def _set_env(self, role: Role, container: Json, name: str, value: str) -> None:
+    def _layout(self, role: Role, sizes: dict[str, Size]) -> tuple[int, int, int]:
+        """The job's GPUs, the pods that have them, and the GPUs in each. A launcher is told those of its workers."""
+        training = [size for size in sizes.values() if size.gpus and size.replicas]
+        training = training or [sizes[name] for name in self.freedom()]
+        each = sizes[role.name.lower()].gpus or min((size.gpus for size in training), default=0)
+        return sum(size.replicas * size.gpus for size in training), sum(size.replicas for size in training), each
+
+    def _set_env(self, role: Role, container: Json, values: dict[str, str]) -> None:
         if self.frozen_env(role):
-            reach(role.template, "metadata.annotations")[_ENV_PREFIX + name] = value
+            reach(role.template, "metadata.annotations").update({_ENV_PREFIX + k: v for k, v in values.items()})
         else:
-            variables = {variable["name"]: variable for variable in dig(container, "env", [])}
-            put(container, "env", list((variables | {name: {"name": name, "value": value}}).values()))
+            ours = {name: {"name": name, "value": value} for name, value in values.items()}
+            own = dig(container, "env", [])
+            added = [ours[name] for name in ours if all(variable["name"] != name for variable in own)]
+            container["env"] = [*(ours.get(variable["name"], variable) for variable in own), *added]
 
     def _accumulation(self) -> int | None:
         if (name := self.meta.annotations.get(resizing.GRAD_ACCUM_ENV)) is None:
@@ -199,13 +218,17 @@ class ResizableJob(SuspendableJob):
         found = [(role, container) for role in self.roles() for container in containers_of(role.template)]
         values = {_env(role.template, container, name) for role, container in found} - {None}
         value = values.pop() if len(values) == 1 else None
-        if not (value and value.isdecimal() and 0 < len(value) < 9 and int(value)):
+        if not (steps := _whole_number(value)):
             problem = f'the containers must set {name} to one whole number, such as "4"'
         elif any(self.frozen_env(role) and {"name": name, "value": value} in dig(c, "env", []) for role, c in found):
             problem = "on this kind of job it must be there from the start"
         else:
-            return int(value)
+            return steps
         raise InvalidError(f"metadata.annotations[{resizing.GRAD_ACCUM_ENV}]: {problem}")
+
+
+def _whole_number(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 9 else 0
 
 
 def _from_annotation(name: str) -> Json:

@@ -127,10 +127,6 @@ class FixedTrainJob(SuspendableJob):
         spec: Json = dig(runtime, "spec", {})
         return spec
 
-    def owned(self, reference: Reference) -> Json | None:
-        obj = self.related.get(reference)
-        return obj if any(o["uid"] == self.meta.uid for o in dig(obj, "metadata.ownerReferences", [])) else None
-
     @property
     def _patches(self) -> PatchList:
         return (Overrides if Overrides.field in self.spec_fields else RuntimePatches)(self.obj["spec"])

@@ -6,6 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 MAX_SHAPES = 128
+MAX_GPUS = 8192  # in a job that is resized
+MAX_GPUS_PER_POD = 128
 
 
 class PodSetInfo(Struct, frozen=True):

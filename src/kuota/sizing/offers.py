@@ -3,19 +3,40 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from kuota.api import names, quantity, resizing
 from kuota.api.errors import InvalidError
 from kuota.api.resizing import Freedom, Leeway, containers_of, is_gpu, main_index
 from kuota.api.workload import PodSet
 from kuota.sizing import ranges
-from kuota.sizing.interface import MAX_SHAPES, Answer, FlavorInfo, PodSetInfo, PodSetShape, Question, Shape, Sizer
+from kuota.sizing.interface import (
+    MAX_GPUS,
+    MAX_SHAPES,
+    Answer,
+    FlavorInfo,
+    PodSetInfo,
+    PodSetShape,
+    Question,
+    Shape,
+    Sizer,
+)
 from kuota.sizing.llm import sizer as llm
 
 DEFAULT_SIZER = "range"
 BUILT_IN: dict[str, Sizer] = {DEFAULT_SIZER: ranges.size, "llm": llm.size}
 _MOST_NOTES = 8
+# Each shape is tried on a copy of the job, so the cost is their number times the size of its pod templates.
+_LARGEST_TEMPLATES = 256 * 1024
+_MOST_COPIED = 1024 * 1024
+
+
+class Trial(Protocol):
+    """The job's own say on a shape. See kuota.jobs.trial."""
+
+    requested: list[PodSet]
+
+    def obstacle(self, wanted: list[PodSet]) -> str | None: ...
 
 
 class Offer(NamedTuple):
@@ -49,25 +70,56 @@ def question_for(
     )
 
 
-def vet(question: Question, answer: Answer, leeway: Leeway) -> Answer:
-    """Drop the shapes that the job cannot take, and say so. Raises InvalidError if the answer is nonsense."""
-    answer = _takeable(question, answer, leeway)
-    return _pinned(question, answer, leeway) if resizing.RESIZE_TO in question.annotations else answer
+def check_sizable(question: Question, pod_sets: list[PodSet], leeway: Leeway) -> None:
+    """Raises InvalidError, before any sizer is asked, for a job that must keep its request."""
+    ranges.check_limits(question)
+    if _bytes_of(pod_sets) > _LARGEST_TEMPLATES:
+        raise InvalidError(f"a job that is resized may have at most {_LARGEST_TEMPLATES // 1024} KiB of pod templates")
+    if leeway.count_unsafe:
+        for key in (resizing.RESIZE_TO, resizing.SIZER, resizing.GPUS, resizing.SHAPES):
+            if key in question.annotations and (key != resizing.SHAPES or _changes_counts(question)):
+                raise InvalidError(
+                    f"metadata.annotations[{key}]: {question.annotations[key][:40]!r}: {leeway.count_unsafe}"
+                )
 
 
-def _pinned(question: Question, answer: Answer, leeway: Leeway) -> Answer:
+def _changes_counts(question: Question) -> bool:
+    counts = {pods.name: pods.count for pods in question.pod_sets}
+    parts = (part for shape in ranges.size(question).shapes for part in shape.pod_sets.items())
+    return any(part.count not in (None, counts.get(name)) for name, part in parts)
+
+
+def _bytes_of(pod_sets: list[PodSet]) -> int:
+    return sum(len(pods.template) for pods in pod_sets)
+
+
+def vet(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None = None) -> Answer:
+    """Drop the shapes that the job cannot take, and say so. Raises InvalidError if the answer is nonsense.
+
+    Only a caller that starts no job may leave out `trial`.
+    """
+    if resizing.RESIZE_TO in question.annotations:
+        return _pinned(question, answer, leeway, trial)
+    answer = _takeable(question, answer, leeway, trial)
+    return Answer(answer.shapes or [Shape()], answer.notes)
+
+
+def _pinned(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None) -> Answer:
     """Only the size that `kuota resize` asked for, whether or not the sizer offers it."""
     field, text = f"metadata.annotations[{resizing.RESIZE_TO}]", question.annotations[resizing.RESIZE_TO]
-    if not re.fullmatch("[1-9][0-9]{0,4}", text):
-        raise InvalidError(f'{field}: must be a number of GPUs, such as "4"')
+    if not re.fullmatch("[1-9][0-9]{0,4}", text) or int(text) > MAX_GPUS:
+        raise InvalidError(f'{field}: must be a number of GPUs up to {MAX_GPUS}, such as "4"')
     if not question.gpus:
         raise InvalidError(f"{field}: the job asks for no GPUs")
     wanted = int(text)
-    if offered := [shape for shape in answer.shapes if gpus_in(question, shape) == wanted]:
-        return Answer(offered, answer.notes)
+    matching = [
+        shape for shape in _takeable(question, answer, leeway, None).shapes if gpus_in(question, shape) == wanted
+    ]
+    if (offered := _takeable(question, Answer(matching, answer.notes), leeway, trial)).shapes:
+        return offered
     possible = ranges.shapes_by_gpus(question, wanted)
-    forced = _takeable(question, Answer([possible[wanted]] if wanted in possible else []), leeway)
-    if gpus_in(question, forced.shapes[0]) != wanted:
+    forced = _takeable(question, Answer([possible[wanted]] if wanted in possible else []), leeway, trial)
+    if not forced.shapes:
         nearest = sorted(sorted(possible, key=lambda total: abs(total - wanted))[:8])
         cause = ". ".join(forced.notes) or f"the nearest sizes are {', '.join(map(str, nearest))}"
         raise InvalidError(f"{field}: this job cannot run on {wanted} GPUs; {cause}")
@@ -75,13 +127,13 @@ def _pinned(question: Question, answer: Answer, leeway: Leeway) -> Answer:
     return Answer(forced.shapes, [overruled] * (resizing.SIZER in question.annotations))
 
 
-def _takeable(question: Question, answer: Answer, leeway: Leeway) -> Answer:
+def _takeable(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None) -> Answer:
     if len(answer.shapes) > MAX_SHAPES:
         raise InvalidError(f"there are more than {MAX_SHAPES} shapes")
     notes = [note[:500] for note in answer.notes[:_MOST_NOTES]]
     for words, what in ((leeway.count_fixed_by, "number of pods"), (leeway.gpus_fixed_by, "GPUs in each pod")):
         if words:
-            notes.append(f"`{words}` in its command fixes the {what}, so kuota does not change that")
+            notes.append(f"`{words}` fixes the {what}, so kuota does not change that")
     shapes, inexact = [], []
     for shape in answer.shapes:
         if problem := obstacle(question, shape):
@@ -94,7 +146,21 @@ def _takeable(question: Question, answer: Answer, leeway: Leeway) -> Answer:
             shapes.append(shape)
     if inexact:
         notes.append(f"{', '.join(inexact[:16])} GPUs are left out, since the global batch size would change")
-    return Answer(shapes or [Shape()], list(dict.fromkeys(notes))[: 2 * _MOST_NOTES])
+    if trial:
+        shapes = _tried(shapes, trial, notes)
+    return Answer(shapes, list(dict.fromkeys(notes))[: 2 * _MOST_NOTES])
+
+
+def _tried(shapes: list[Shape], trial: Trial, notes: list[str]) -> list[Shape]:
+    if len(shapes) > (most := max(2, _MOST_COPIED // _bytes_of(trial.requested))):
+        notes.append(f"Its pod templates are large, so only {most} of its {len(shapes)} shapes are used")
+    kept = []
+    for shape in ranges.thinned(shapes, most):
+        if shape.pod_sets and (problem := trial.obstacle(offer(trial.requested, shape).pod_sets)):
+            notes.append(f"A shape is left out: {problem}")
+        else:
+            kept.append(shape)
+    return kept
 
 
 def obstacle(question: Question, shape: Shape) -> str | None:

@@ -11,9 +11,19 @@ from kuota.api import quantity
 from kuota.api.errors import InvalidError
 from kuota.api.manifests import read_yaml
 from kuota.api.resizing import GPUS, SHAPES, is_gpu, spell
-from kuota.sizing.interface import MAX_SHAPES, Answer, PodSetInfo, PodSetShape, Question, Shape
+from kuota.sizing.interface import (
+    MAX_GPUS,
+    MAX_GPUS_PER_POD,
+    MAX_SHAPES,
+    Answer,
+    PodSetInfo,
+    PodSetShape,
+    Question,
+    Shape,
+)
 
-_MOST_VARIANTS = 100_000
+_MOST_VARIANTS = 2 * MAX_GPUS
+_LONGEST_SHAPES = 16 * 1024
 _SHAPES_EXAMPLE = "[{worker: {count: 2, cpu: 8, nvidia.com/gpu: 2}}]"
 _MEBIBYTE = 2**20
 
@@ -31,9 +41,14 @@ def accepted_totals(question: Question) -> Totals | None:
     """The GPU totals that the job's owner accepts, if they have said."""
     if (text := question.annotations.get(GPUS)) is None:
         return None
-    parts = [re.fullmatch(r"\s*([0-9]{1,6})\s*(?:-\s*([0-9]{1,6})\s*)?", part) for part in text.split(",")]
+    written = text.split(",", MAX_SHAPES)
+    if len(written) > MAX_SHAPES:
+        raise InvalidError(
+            f'metadata.annotations[{GPUS}]: has more than {MAX_SHAPES} parts; use a range, such as "4-16"'
+        )
+    parts = [re.fullmatch(r"\s*+([0-9]{1,6})\s*+(?:-\s*+([0-9]{1,6})\s*+)?", part) for part in written]
     bounds = [sorted((int(part[1]), int(part[2] or part[1]))) for part in parts if part]
-    if len(bounds) < len(parts) or len(parts) > MAX_SHAPES or not all(low for low, _ in bounds):
+    if len(bounds) < len(parts) or not all(low for low, _ in bounds):
         raise InvalidError(
             f'metadata.annotations[{GPUS}]: {text[:40]!r} is not a list of GPU counts, such as "16,8,4" or "4-16"'
         )
@@ -52,7 +67,7 @@ def size(question: Question) -> Answer:
         smaller = [
             shape for total, shape in shapes_by_gpus(question).items() if total < question.gpus and total in totals
         ]
-        shapes += _thinned(smaller, MAX_SHAPES // 2)
+        shapes += thinned(smaller, MAX_SHAPES // 2)
     if SHAPES in question.annotations:
         shapes += _explicit(question.annotations[SHAPES])
     return Answer(shapes, notes)
@@ -60,12 +75,24 @@ def size(question: Question) -> Answer:
 
 def unreachable_totals(question: Question) -> list[str]:
     """The parts of kuota.dev/gpus, below the request, that no shape has."""
-    totals, possible = accepted_totals(question), shapes_by_gpus(question).keys() - {question.gpus}
+    totals = accepted_totals(question)
+    possible = shapes_by_gpus(question).keys() - {question.gpus} if totals else set()
     return [
         f"{part[0]}-{part[-1]}" if len(part) > 1 else str(part[0])
         for part in (totals.ranges if totals else ())
-        if part[0] < question.gpus and not any(total in part for total in possible)
+        if part[0] < question.gpus and possible.isdisjoint(range(part[0], min(part.stop, question.gpus)))
     ]
+
+
+def check_limits(question: Question) -> None:
+    """Raises InvalidError for a job that is too large to be sized quickly."""
+    for pods in question.pod_sets:
+        if pods.gpus > MAX_GPUS_PER_POD:
+            raise InvalidError(
+                f"a job that is resized may have at most {MAX_GPUS_PER_POD} GPUs in a pod, not {pods.gpus}"
+            )
+    if question.gpus > MAX_GPUS:
+        raise InvalidError(f"a job that is resized may ask for at most {MAX_GPUS} GPUs, not {question.gpus}")
 
 
 def shapes_by_gpus(question: Question, most: int = 0) -> dict[int, Shape]:
@@ -73,19 +100,21 @@ def shapes_by_gpus(question: Question, most: int = 0) -> dict[int, Shape]:
 
     Whole pods go first. GPUs within a pod go only for totals that need it, with CPU and memory in proportion.
     """
-    sets = [pods for pods in question.pod_sets if pods.gpus]
+    check_limits(question)
+    most = min(max(most, question.gpus), MAX_GPUS)
+    sets = [pods for pods in question.pod_sets if pods.gpus > 0]
     shrinking = [pods for pods in sets if pods.gpus_resizable]
     alike = len({pods.gpus for pods in shrinking}) == 1
     found: dict[int, Shape] = {}
-    variants = list(_counts(sets, max(most, question.gpus)))
+    variants = list(_counts(sets, most))
     for fewer in range(min(shrinking[0].gpus, _MOST_VARIANTS // len(variants) + 1) if alike else 1):
-        each = [pods.gpus - fewer * (pods in shrinking) for pods in sets]
+        each = [pods.gpus - fewer * pods.gpus_resizable for pods in sets]
         resources = [_scaled(pods, gpus) for pods, gpus in zip(sets, each, strict=True)]
         for counts in variants:
             if (total := sum(count * gpus for count, gpus in zip(counts, each, strict=True))) not in found:
                 parts = zip(sets, counts, resources, strict=True)
                 found[total] = Shape({pods.name: PodSetShape(count, amounts) for pods, count, amounts in parts})
-    return {total: found[total] for total in sorted(found, reverse=True) if total <= max(most, question.gpus)}
+    return {total: found[total] for total in sorted(found, reverse=True) if total <= most}
 
 
 def _counts(sets: list[PodSetInfo], most_gpus: int) -> Iterator[tuple[int, ...]]:
@@ -119,13 +148,15 @@ def _scaled(pods: PodSetInfo, gpus: int) -> dict[str, str]:
     return scaled
 
 
-def _thinned(shapes: list[Shape], most: int) -> list[Shape]:
+def thinned(shapes: list[Shape], most: int) -> list[Shape]:
     if len(shapes) <= most:
         return shapes
     return [shapes[index * (len(shapes) - 1) // (most - 1)] for index in range(most)]
 
 
 def _explicit(text: str) -> list[Shape]:
+    if len(text) > _LONGEST_SHAPES:
+        raise InvalidError(f"metadata.annotations[{SHAPES}]: is longer than {_LONGEST_SHAPES // 1024} KiB")
     try:
         (written,) = read_yaml(text.encode(), "it")
         shapes = []

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.builders import GPU, PREEMPTING, job, pod, pod_spec
+from tests.builders import GPU, KUEUE, PREEMPTING, job, pod, pod_spec
 from tests.harness import Refused, eventually, stays
 from tests.kinds import KINDS, jobset, pytorchjob, ray_spec, rayjob, runtime, trainjob
 
@@ -176,6 +176,7 @@ def test_an_indexed_job_gets_its_sizes_through_the_downward_api(space):
     space.queue({GPU: 8, **AMPLE}, preemption=PREEMPTING)
     manifest = job("train", priority="low", pods=4, gpus=4, annotations=asks("16,8", grad_accum_env="ACCUM"))
     manifest["spec"]["completionMode"] = "Indexed"
+    manifest["metadata"]["annotations"][KUEUE + "job-completions-equal-parallelism"] = "true"
     pod_spec(manifest)["containers"][0]["env"] = [{"name": "ACCUM", "value": "3"}]
     submitted = space.create(manifest)["spec"]
     eventually(lambda: layout(space), [4, 4])

@@ -1,6 +1,7 @@
 """Whether this cluster lets the resources of a suspended Job change. Its version does not tell."""
 
 import asyncio
+import logging
 import time
 
 from msgspec import json
@@ -11,6 +12,8 @@ from kuota.kube.client import MERGE_PATCH, ApiError, Client
 
 _NAME = "kuota-probe"
 _REMEMBER_SECONDS = 3600
+_RETRY_SECONDS = 60
+log = logging.getLogger(__name__)
 
 
 def _spec(cpu: str) -> Json:
@@ -25,9 +28,14 @@ class JobProbe:
         self._mutable, self._until = False, 0.0
 
     async def mutable_resources(self) -> bool:
+        """If the probe fails, as under a policy that refuses its Job, the last answer stands. The first is no."""
         async with self._lock:
             if time.monotonic() > self._until:
-                self._mutable, self._until = await self._probe(), time.monotonic() + _REMEMBER_SECONDS
+                try:
+                    self._mutable, self._until = await self._probe(), time.monotonic() + _REMEMBER_SECONDS
+                except ApiError as error:
+                    log.warning("cannot tell whether a Job's resources may change", extra={"error": str(error)})
+                    self._until = time.monotonic() + _RETRY_SECONDS
         return self._mutable
 
     async def _probe(self) -> bool:

@@ -78,6 +78,9 @@ class JobStore:
     def cached(self, resource: Resource, namespace: str, name: str) -> Packed | None:
         return self._informers[resource].get(namespace, name) if resource in self._informers else None
 
+    def all_cached(self, resource: Resource) -> list[Packed]:
+        return list(self._informers[resource].items.values()) if resource in self._informers else []
+
     def follow_pods(self, listener: Callable[[JobRef, Metadata, Metadata], None]) -> None:
         """Hear of each edit to a Pod that kuota gates: its job, and its metadata before and after."""
 
@@ -213,12 +216,13 @@ class JobStore:
     def _note_change(self, ref: JobRef) -> None:
         """Each look at a group reads all of its pods, so the larger it is, the more changes share one."""
         if (size := len(self._members.get(ref, ()))) < _LARGE_GROUP:
-            self._tell(ref)
+            self.notify(ref)
         elif ref not in self._untold:
             self._untold.add(ref)
-            asyncio.get_running_loop().call_later(size * _PAUSE_FOR_EACH_POD, self._tell, ref)
+            asyncio.get_running_loop().call_later(size * _PAUSE_FOR_EACH_POD, self.notify, ref)
 
-    def _tell(self, ref: JobRef) -> None:
+    def notify(self, ref: JobRef) -> None:
+        """Tell the listeners that the job, or an object that it refers to, has changed."""
         self._untold.discard(ref)
         for listener in self.listeners:
             listener(ref)

@@ -179,7 +179,8 @@ class Explainer:
         if resizing.LEEWAY not in workload.metadata.annotations:
             return self._sync.infos.waiting(workload)
         infos, answered = copy(self._sync.infos), asyncio.Event()
-        infos.sizing = sizing = Sizing(self._caches)  # The controller's own would send Events about the job.
+        # The controller's own would send Events about the job.
+        infos.sizing = sizing = Sizing(self._caches, infos.sizing.trials)
         sizing.on_answer = lambda _: answered.set()
         try:
             with suppress(TimeoutError, InvalidError):

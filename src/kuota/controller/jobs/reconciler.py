@@ -178,6 +178,8 @@ class JobReconciler:
         except ApiError as error:
             if not error.refused:
                 raise
+            if job.settling:
+                raise _NotYetError from None
             problem = f"it cannot be resized: {error}"
             await self._writer.update(workload, lambda update: update.deactivate("FailedToStart", problem))
         raise _NotYetError  # The size may be in another object, which is not watched.
@@ -233,6 +235,8 @@ class JobReconciler:
             except ApiError as error:
                 if not error.refused:
                     raise
+                if isinstance(job, ResizableJob) and job.settling:
+                    raise _NotYetError from None
                 self._events.on_job(job, "NotRestored", f"It keeps its flavor's selectors: {error}", warning=True)
         if deleted:
             self._sync.forget(ref, workload)

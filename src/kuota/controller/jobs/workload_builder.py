@@ -143,6 +143,8 @@ def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
     pod_sets, recorded = job.pod_sets(), workload.spec.pod_sets
     if [pods.name for pods in pod_sets] != [pods.name for pods in recorded]:
         return "its pod sets changed"
+    if isinstance(job, ResizableJob) and (wrong := job.why_wrongly_sized()):
+        return wrong
     if not job.meta.tag(names.PREBUILT_WORKLOAD) and job.meta.labels.get(names.QUEUE, "") != workload.spec.queue_name:
         return "its queue changed"
     pins = [meta.annotations.get(names.CLUSTER_NAMES) for meta in (job.meta, workload.metadata)]

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from kuota.api import resizing
+from kuota.api import names, resizing
 from kuota.api.errors import InvalidError
 from kuota.api.queues import ClusterQueue, ResourceFlavor
 from kuota.api.resizing import Leeway
-from kuota.api.workload import PodSet, Workload
+from kuota.api.workload import Workload
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.resizing.sizer_process import SizerProcess, installed_sizers
+from kuota.controller.resizing.trials import Trials
+from kuota.jobs.resizable import ResizableJob
+from kuota.jobs.trial import Trial
 from kuota.sizing import Answer, FlavorInfo, Question, Shape, offers, ranges
 from kuota.sizing.offers import BUILT_IN, DEFAULT_SIZER, Offer
 
@@ -23,8 +26,9 @@ class _Known(NamedTuple):
 
 
 class Sizing:
-    def __init__(self, caches: Caches) -> None:
-        self._caches = caches
+    def __init__(self, caches: Caches, trials: Trials | None = None) -> None:
+        """Only a reader that starts no job may leave out `trials`."""
+        self._caches, self.trials = caches, trials
         self._plugins = {name: SizerProcess(name) for name in installed_sizers()}
         self._known: dict[str, _Known] = {}  # by UID
         self._asking: set[asyncio.Task[Answer]] = set()
@@ -52,45 +56,61 @@ class Sizing:
         for plugin in self._plugins.values():
             await plugin.stop()
 
-    def review(
-        self, namespace: str, queue: str, annotations: dict[str, str], pod_sets: list[PodSet], leeway: Leeway
-    ) -> list[str]:
+    def review(self, job: ResizableJob) -> list[str]:
         """At apply time: the notes for a job's owner. Raises InvalidError if its annotations cannot be honoured."""
+        meta, annotations = job.meta, job.meta.annotations
         name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
         if name not in BUILT_IN and name not in self._plugins:
             known = ", ".join(sorted({*BUILT_IN, *self._plugins}))
             raise InvalidError(f"metadata.annotations[{resizing.SIZER}]: there is no sizer {name[:63]!r}, only {known}")
-        return reviewed(annotations, pod_sets, leeway, self._flavors(namespace, queue)).notes
+        return reviewed(job, self._flavors(meta.namespace, meta.labels.get(names.QUEUE, ""))).notes
 
     def _ask(self, workload: Workload, question: Question, leeway: Leeway) -> None:
         name = question.annotations.get(resizing.SIZER, DEFAULT_SIZER)
         uid, asked = workload.metadata.uid, self._known[workload.metadata.uid].asked
-
-        def settle(get_answer: Callable[[], Answer]) -> None:
-            try:
-                answer = offers.vet(question, get_answer(), leeway)
-            except InvalidError as error:
-                answer = Answer([Shape()])
-                self.on_note(workload, "SizerFailed", f"It keeps its request, since sizer {name} failed: {error}", True)
-            if answer.notes and not workload.status.conditions:  # A restart does not repeat them.
-                self.on_note(workload, "Sized", ". ".join(answer.notes), False)
-            self._known[uid] = _Known(asked, answer.shapes)
 
         def answered(task: asyncio.Task[Answer]) -> None:
             self._asking.discard(task)
             if task.cancelled():
                 return
             if self._known.get(uid) == (asked, None):
-                settle(task.result)
+                self._settle(workload, task.result)
                 self.on_answer(workload.metadata.key)
             else:
                 task.exception()  # The question has changed meanwhile, so not even a failure matters.
 
-        if name in BUILT_IN:
-            settle(lambda: BUILT_IN[name](question))
+        def at_once() -> Answer:
+            offers.check_sizable(question, resizing.requested_pod_sets(workload), leeway)
+            return offers.vet(question, BUILT_IN[name](question), leeway, trial)
+
+        trial = self.trials.cached(workload) if self.trials else None
+        if name in BUILT_IN and (trial or not self.trials):
+            self._settle(workload, at_once)
         else:
-            self._asking.add(task := asyncio.create_task(self._plugins.get(name, SizerProcess(name)).ask(question)))
+            self._asking.add(task := asyncio.create_task(self._answer_later(name, workload, question, leeway)))
             task.add_done_callback(answered)
+
+    async def _answer_later(self, name: str, workload: Workload, question: Question, leeway: Leeway) -> Answer:
+        offers.check_sizable(question, resizing.requested_pod_sets(workload), leeway)
+        if name in BUILT_IN:
+            answer = BUILT_IN[name](question)
+        else:
+            answer = await self._plugins.get(name, SizerProcess(name)).ask(question)
+        trial = await self.trials.loaded(workload) if self.trials else None
+        if self.trials and not trial:  # The job has been edited or deleted, and its Workload is about to follow.
+            return Answer([Shape()])
+        return offers.vet(question, answer, leeway, trial)
+
+    def _settle(self, workload: Workload, get_answer: Callable[[], Answer]) -> None:
+        meta = workload.metadata
+        try:
+            answer = get_answer()
+        except InvalidError as error:
+            answer, name = Answer([Shape()]), meta.annotations.get(resizing.SIZER, DEFAULT_SIZER)
+            self.on_note(workload, "SizerFailed", f"It keeps its request, since sizer {name} failed: {error}", True)
+        if answer.notes and not workload.status.conditions:  # A restart does not repeat them.
+            self.on_note(workload, "Sized", ". ".join(answer.notes), False)
+        self._known[meta.uid] = self._known[meta.uid]._replace(shapes=answer.shapes)
 
     def _flavors(self, namespace: str, local_queue: str) -> list[FlavorInfo]:
         caches = self._caches
@@ -108,15 +128,17 @@ def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor 
     ]
 
 
-def reviewed(annotations: dict[str, str], pod_sets: list[PodSet], leeway: Leeway, flavors: list[FlavorInfo]) -> Answer:
+def reviewed(job: ResizableJob, flavors: list[FlavorInfo]) -> Answer:
     """What can be said without asking a third-party sizer. Raises InvalidError."""
+    annotations, leeway, trial = job.meta.annotations, job.leeway(), Trial(job)
     name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
+    question = offers.question_for(annotations, trial.requested, leeway, flavors)
+    offers.check_sizable(question, trial.requested, leeway)
     # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
-    unhindered = offers.question_for(annotations, pod_sets, Leeway(leeway.pod_sets), flavors)
+    unhindered = offers.question_for(annotations, trial.requested, Leeway(leeway.pod_sets), flavors)
     for problem in _impossible(unhindered, name):
         raise InvalidError(problem)
-    question = offers.question_for(annotations, pod_sets, leeway, flavors)
-    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway)
+    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway, trial)
 
 
 def _impossible(question: Question, sizer: str) -> Iterator[str]:

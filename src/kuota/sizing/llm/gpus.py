@@ -13,6 +13,7 @@ MEMORY_LABEL = "nvidia.com/gpu.memory"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 _UTILIZATION = 0.35  # of the data sheet's speed, in a typical fine-tuning run
+_LARGEST_STATED_GB = 300  # A larger size in a name is that of the host's memory.
 
 
 class Gpu(NamedTuple):
@@ -36,6 +37,8 @@ _DATA_SHEETS = {
     "H100-PCIe": (79.6, 756),
     "H100": (79.6, 989),
     "H100-NVL": (93, 835),
+    "GH200": (94.5, 989),
+    "GH200-144G": (140, 989),
     "H200": (140, 989),
     "B200": (179, 2250),
     "MI300X": (192, 1307),
@@ -46,16 +49,21 @@ COMMON_TYPES = ("L4", "A100-40GB", "L40S", "A100-80GB", "H100", "H200", "B200")
 
 def of_product(product: str) -> Gpu:
     """From a name such as NVIDIA-A100-SXM4-80GB."""
-    words = set(re.split("[-_ ]", product.upper()))
+    product = product.upper()
+    words = set(re.split("[-_ .]", product))
     if "SHARED" in words:  # Time-sliced: other pods use its memory too.
         return Gpu()
-    stated = re.findall(r"(?<![0-9])([0-9]{1,4})GB", product.upper())
+    if profile := re.search("[- ]([0-9]{1,3})(?:[QCBA]|CME)$", product):  # A vGPU, such as NVIDIA-A10-4Q.
+        return Gpu(int(profile[1]) * 10**9 or None)
+    stated = [int(size) for size in re.findall(r"(?<![0-9])([0-9]{1,4})GB", product)]
     matches = [name for name in TYPES if words.issuperset(name.upper().split("-"))]
     if matches and "MIG" not in words:
-        return TYPES[max(matches, key=len)]
-    if not stated:
+        name = max(matches, key=len)
+        # A variant may have less memory than the data sheet's.
+        return TYPES[name]._replace(memory=min([_DATA_SHEETS[name][0], *stated]) * GIB)
+    if not stated or stated[-1] > _LARGEST_STATED_GB:
         return Gpu()
-    return Gpu(int(stated[-1]) * 10**9)  # A MIG slice has somewhat less than its name says in GiB.
+    return Gpu(stated[-1] * 10**9)  # A MIG slice has somewhat less than its name says in GiB.
 
 
 def read_memory(text: str) -> float:

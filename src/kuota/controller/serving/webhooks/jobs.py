@@ -164,12 +164,11 @@ class JobHook:
     def _problems(self, job: Job, warnings: list[str]) -> list[str]:
         problems, meta = list(job_problems(job)), job.meta
         try:
-            problems += pod_set_problems(pod_sets := job.pod_sets())
+            problems += pod_set_problems(job.pod_sets())
             # A job that has been resized no longer shows the request that its annotations refer to.
             waiting = not job.running and resizing.RESIZED not in meta.annotations
             if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations) and waiting and not problems:
-                queue = meta.labels.get(names.QUEUE, "")
-                warnings += self._sizing.review(meta.namespace, queue, meta.annotations, pod_sets, job.leeway())
+                warnings += self._sizing.review(job)
         except UnqueueableError as error:
             warnings.append(f"{error}; the job will wait")
         except InvalidError as error:
