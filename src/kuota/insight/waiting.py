@@ -59,7 +59,7 @@ def explain_wait(
     elif (
         isinstance(reason, Behind)
         and queue
-        and queue.strict
+        and queue.queueing.strict
         and (first := next(filter(queue.pending.class_of, pending), None))
     ):
         details = [str(reason), facts.head(first)]

@@ -39,5 +39,6 @@ def check_invariants(scheduler: Scheduler) -> None:
         return usage
 
     for pool in (*view.cluster_queues.values(), *view.cohorts.values()):
-        for kind in (PLANNED, RESERVED) if pool.parent is None else ():
-            usage_of(pool, kind)
+        if pool.parent is None:
+            usage_of(pool, PLANNED)
+            usage_of(pool, RESERVED)

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from heapq import heappop, heappush
 from itertools import count
 
 from msgspec.structs import replace
 
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
+from kuota.scheduling.assignment.assigners import Assigners
 from kuota.scheduling.capacity.quota import PLANNED
 from kuota.scheduling.cycle import Cycle
-from kuota.scheduling.model.decisions import Admit, Decision
+from kuota.scheduling.model.decisions import Decision
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.pending.preemption_throttle import TICK_SECONDS
-from kuota.scheduling.policies.budgets import Budgets
-from kuota.scheduling.policies.growth import better_shapes
-from kuota.scheduling.state.queue_cache import QueueCache
+from kuota.scheduling.policies.registry import Policies
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 from kuota.scheduling.state.scheduler_state import SchedulerState
 from kuota.scheduling.state.snapshot import TreeSnapshot
@@ -28,20 +26,21 @@ _REVISIT, _TICK = "revisit/", "tick/"
 
 class Scheduler:
     def __init__(self, config: Configuration) -> None:
-        self._cache = QueueCache(config)
-        self._state = SchedulerState(self._cache)
-        self._entries = self._state.entries
-        self._cycle = Cycle(self._state, config)
-        self.budgets = Budgets(self._cache)
-        self.view = SchedulerView(config, self._state, self.budgets)
+        self._state = state = SchedulerState(config)
+        self._cache, self._entries = state.cache, state.entries
+        self._assigners = Assigners(config, state.capacity)
+        self._policies = Policies(state, self._assigners)
+        self._cycle = Cycle(state, self._assigners, self._policies, fair=config.fair_sharing is not None)
         self._arrivals = count()
-        self._alarms: list[tuple[float, str]] = []  # a heap, for UIDs and for queues
-        self._alarm_set: set[tuple[float, str]] = set()
+        self.budgets = self._policies.budgets
+        self.view = SchedulerView(config, state, self.budgets)
 
     @classmethod
     def from_snapshot(cls, snapshot: TreeSnapshot) -> "Scheduler":
         """One of its own, to ask what would happen. In it, pods are ready at once."""
         copy = cls(replace(snapshot.config, wait_for_pods_ready=None))
+        for obj in snapshot.queues.objects:
+            copy.apply(obj)
         copy._cache.restore(snapshot.queues)
         for name, until in snapshot.closed.items():
             copy.budgets.close(name, until)
@@ -55,50 +54,38 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return (
-            bool(self._state.due or self._state.decisions or self._cycle.bulk_rejection.unexplained)
-            or self._cache.stale
-        )
+        state = self._state
+        return bool(state.due or state.decisions or self._cycle.bulk_rejection.unexplained) or self._cache.stale
 
     @property
     def next_alarm(self) -> float | None:
         """When `step` will have something to do even if nothing happens."""
-        return self._alarms[0][0] if self._alarms else None
+        return self._state.alarms.next
 
     def has_work(self, now: float) -> bool:
-        return self.busy or bool(self._alarms and self._alarms[0][0] <= now)
+        return self.busy or ((alarm := self.next_alarm) is not None and alarm <= now)
 
     def step(self, now: float) -> list[Decision]:
         """Run one cycle in one tree, which is short enough not to hold up an event loop."""
         state = self._state
         self.refresh()
-        while self._alarms and self._alarms[0][0] <= now:
-            at, uid = heappop(self._alarms)
-            self._alarm_set.discard((at, uid))
-            if uid in self._entries:
-                self._on_workload_alarm(self._entries[uid], now)
-            elif queue := self._cache.queues.get(uid.partition("/")[2]):
-                self._on_tree_alarm(queue.tree, tick=uid.startswith(_TICK))
+        for name in state.alarms.take_due(now):
+            self._on_alarm(name, now)
         if state.due:
             tree = next(iter(state.due))
             del state.due[tree]
             self._cycle.run(tree, now)
-            if tree.revisit_at < math.inf:
-                self._set_alarm(tree.revisit_at, _REVISIT + tree.queues[0].name)
-                tree.revisit_at = math.inf
-            if tree.active.throttle.deferred:
-                self._set_alarm((now // TICK_SECONDS + 1) * TICK_SECONDS, _TICK + tree.queues[0].name)
+            self._set_alarms_for(tree)
         else:
             self._cycle.bulk_rejection.explain_some()
         decisions, state.decisions = state.decisions, []
-        for decision in decisions:
-            if isinstance(decision, Admit) and decision.info.uid in self._entries:
-                self._plan_growth(self._entries[decision.info.uid])
         return decisions
 
     def apply(self, obj: Object, present: bool = True) -> None:
         """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
-        self._cache.apply(obj, present)
+        if queue := self._cache.apply(obj, present):
+            for on_queue_edited in self._policies.on_queue_edited:
+                on_queue_edited(queue)
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """None is for one that has been deleted."""
@@ -109,17 +96,15 @@ class Scheduler:
         entry, known = self._entry(info)
         if known and not entry.reserved and entry.info == info:
             return
-        if entry.growing and entry.planned and self._may_keep_growth(entry, info):
-            self._state.reserve(entry, None)
+        if entry.restarting and self._may_keep_restart(entry, info):
             entry.info = info
-            self._state.await_growth(entry)
-            self._cycle.note_readiness(entry, ready=True)
+            self._state.await_restart(entry)
             return
         before, evicted = entry.info, entry.reserved and not entry.planned
-        self._vacate(entry)
-        entry.info, entry.holding_out = info, info.shrink_at > 0
-        if entry.holding_out:
-            self._set_alarm(info.shrink_at, info.uid)
+        self._state.vacate(entry)
+        entry.info = info
+        for on_submitted in self._policies.on_submitted:
+            on_submitted(entry)
         self._state.enqueue(entry)
         if not evicted:
             self._note_outside_change(before)
@@ -139,31 +124,30 @@ class Scheduler:
         entry, _ = self._entry(info)
         state = self._state
         if entry.info.local_queue != info.local_queue:
-            self._vacate(entry)
+            self._state.vacate(entry)
         if entry.reserved is None:
             state.dequeue(entry)
-            entry.since = (since, next(self._cycle.sequence))
+            entry.since = (since, next(state.sequence))
         elif entry.planned is None:
             leaving = True  # A preemption stands, even before its record can be seen.
         elif info.priority < entry.info.priority:
             state.wake(self._cache.queue(assignment.queue).tree)
         entry.info, entry.last_reason, entry.started = info, None, started or since
-        if changed := (
-            entry.reserved is None
-            or (entry.reserved.queue, entry.reserved.usage) != (assignment.queue, assignment.usage)
-        ):
+        old = entry.reserved
+        if changed := old is None or (old.queue, old.usage) != (assignment.queue, assignment.usage):
             state.reserve(entry, assignment)
-        if (changed or leaving) and not entry.growing:
+        if (changed or leaving) and not entry.restarting:
             state.plan(entry, None if leaving else assignment)
-        self._cycle.note_readiness(entry, ready)
-        self._plan_growth(entry)
+        state.note_readiness(entry, ready)
+        for on_reserved in self._policies.on_reserved:
+            on_reserved(entry)
 
     def occupy(self, info: WorkloadInfo) -> None:
         """Charge a job that runs without quota to every flavor that suits it, until it has been stopped."""
         self.refresh()
         local = self._cache.locals.get(info.local_queue)
         if local and (queue := self._cache.queue_behind(local)):
-            assignment = self._cycle.assigner(Entry(info, 0), queue).cautious_assignment(info.shapes.listed[0])
+            assignment = self._assigners.get(Entry(info, 0), queue).cautious_assignment(info.shapes.listed[0])
             self.reserve(info, assignment, info.queued_at, leaving=True)
 
     def remove(self, uid: str) -> None:
@@ -171,7 +155,7 @@ class Scheduler:
         self.refresh()
         if entry := self._entries.pop(uid, None):
             self._note_outside_change(entry.info)
-            self._vacate(entry)
+            self._state.vacate(entry)
 
     def note_run_time(self, uid: str, local_queue: str, gpus: int, seconds: float) -> None:
         """A job has succeeded. Jobs like it that declare no run time are expected to take as long."""
@@ -187,7 +171,9 @@ class Scheduler:
         """Bring each LocalQueue's past usage up to date. Call it once every sampling interval."""
         self.refresh()
         for queue in self._cache.queues.values():
-            for local in queue.locals.values() if queue.admission_fair_sharing else ():
+            if not queue.admission_fair_sharing:
+                continue
+            for local in queue.locals.values():
                 assert local.recent_usage
                 local.recent_usage.sample([entry.reserved.usage for entry in local.reserved if entry.reserved], now)
                 self._state.changed.add(local)
@@ -208,17 +194,7 @@ class Scheduler:
         state.due = {tree: None for tree in state.due if rebuilt.isdisjoint(tree.queues)}
         again = [entry for local in locals_ for entry in local.waiting]
         for tree in trees:
-            for queue in (queue for queue in tree.queues if queue.pending):
-                tree.active.join(queue)
-                tree.active.awake[queue] = None
-            tree.growing = dict.fromkeys(tree.queues)
-            state.wake(tree)
-            for queue in tree.queues:
-                for entry in (entry for entry in queue.planned if not entry.reserved):
-                    assert entry.planned
-                    tree.preemptors[entry] = queue
-                    if any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage):
-                        again.append(entry)  # The quota that was set aside for it has been cut.
+            again += self._index_rebuilt(tree)
         for entry in again:
             state.dequeue(entry)
             state.enqueue(entry)
@@ -226,44 +202,49 @@ class Scheduler:
         for local in locals_:
             self._cache.prune(local)
 
-    def _may_keep_growth(self, entry: Entry, info: WorkloadInfo) -> bool:
-        unchanged = (info.local_queue, info.shapes) == (entry.info.local_queue, entry.info.shapes)
-        local = self._state.local_of(entry)
+    def _index_rebuilt(self, tree: CohortTree) -> list[Entry]:
+        """Wake a new tree's queues. Returns those that must queue again, since the quota set aside for them was cut."""
+        cut = []
+        for queue in tree.queues:
+            if queue.pending:
+                tree.active.join(queue)
+                tree.active.awake[queue] = None
+            for entry in queue.planned:
+                if not entry.reserved:
+                    tree.preemptors[entry] = queue
+                    if self._is_overcommitted(entry):
+                        cut.append(entry)
+        self._state.wake(tree)
+        return cut
+
+    def _is_overcommitted(self, entry: Entry) -> bool:
         assert entry.planned
         queue = self._cache.queue(entry.planned.queue)
-        overcommitted = any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage)
-        return unchanged and not (overcommitted or info.inadmissible or self._cache.why_inadmissible(local))
+        return any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage)
 
-    def _plan_growth(self, entry: Entry) -> None:
-        if entry.info.grow_after is not None and better_shapes(entry):
-            self._set_alarm(entry.since[0] + entry.info.grow_after, entry.info.uid)
+    def _may_keep_restart(self, entry: Entry, info: WorkloadInfo) -> bool:
+        unchanged = (info.local_queue, info.shapes) == (entry.info.local_queue, entry.info.shapes)
+        inadmissible = info.inadmissible or self._state.why_inadmissible(self._state.local_of(entry), info)
+        return unchanged and not (inadmissible or self._is_overcommitted(entry))
 
-    def _set_alarm(self, at: float, name: str) -> None:
-        if (alarm := (at, name)) not in self._alarm_set:
-            self._alarm_set.add(alarm)
-            heappush(self._alarms, alarm)
+    def _set_alarms_for(self, tree: CohortTree) -> None:
+        if tree.revisit_at < math.inf:
+            self._state.alarms.set(tree.revisit_at, _REVISIT + tree.queues[0].name)
+            tree.revisit_at = math.inf
+        if tree.active.throttle.deferred:
+            self._state.alarms.set((tree.now // TICK_SECONDS + 1) * TICK_SECONDS, _TICK + tree.queues[0].name)
 
-    def _on_tree_alarm(self, tree: CohortTree, tick: bool) -> None:
-        if tick:
-            tree.active.offer(tree.active.throttle.tick())
-            self._state.due[tree] = None
-        else:
-            self._state.wake(tree)
-
-    def _on_workload_alarm(self, entry: Entry, now: float) -> None:
-        """An alarm is never cancelled, so it may find that its reason has gone."""
-        state, info = self._state, entry.info
-        if entry.holding_out and now >= info.shrink_at and not (entry.reserved or entry.planned):
-            state.dequeue(entry)
-            entry.holding_out = False
-            state.enqueue(entry)
-        elif entry.planned and not entry.growing and better_shapes(entry):
-            if now >= entry.since[0] + (info.grow_after or 0):
-                queue = self._cache.queue(entry.planned.queue)
-                queue.growers[entry] = queue.tree.growing[queue] = state.due[queue.tree] = None
-                queue.tree.may_grow = True
-        elif now >= info.shrink_at:
-            entry.holding_out = False
+    def _on_alarm(self, name: str, now: float) -> None:
+        if entry := self._entries.get(name):
+            for on_alarm in self._policies.on_alarm:
+                on_alarm(entry, now)
+        elif queue := self._cache.queues.get(name.partition("/")[2]):
+            tree = queue.tree
+            if name.startswith(_TICK):
+                tree.active.offer(tree.active.throttle.tick())
+                self._state.due[tree] = None
+            else:
+                self._state.wake(tree)
 
     def _entry(self, info: WorkloadInfo) -> tuple[Entry, bool]:
         self.refresh()
@@ -272,16 +253,10 @@ class Scheduler:
             self._entries[info.uid] = Entry(info, next(self._arrivals))
         return self._entries[info.uid], known
 
-    def _vacate(self, entry: Entry) -> None:
-        self._state.dequeue(entry)
-        self._state.plan(entry, None)
-        self._state.reserve(entry, None)
-        self._cycle.note_readiness(entry, ready=True)
-        self._cache.prune(self._state.local_of(entry))
-
     def _note_outside_change(self, info: WorkloadInfo) -> None:
-        """A Workload came, changed or ended. Its queue may search for victims at once, and in its tree any two
-        Workloads of which one has preempted the other may be matched again.
+        """A Workload came, changed or ended, and not through a preemption.
+
+        So its queue may search for victims at once, and the bar on preempting the same Workload twice is lifted.
         """
         local = self._cache.locals.get(info.local_queue)
         if local and (queue := self._cache.queue_behind(local)):

@@ -41,7 +41,7 @@ class SchedulerView:
 
     def why_inadmissible(self, local_queue: str) -> Inadmissible | None:
         """What keeps the Workloads of a LocalQueue from being tried."""
-        return self._cache.why_inadmissible(self.local_queue(local_queue))
+        return self._state.why_inadmissible(self.local_queue(local_queue))
 
     def reason(self, uid: str) -> Reason | None:
         """Why a Workload waits, as of the last time that it was tried."""
@@ -53,8 +53,8 @@ class SchedulerView:
         if (queue := self._state.pending_in.get(entry)) is None:
             return entry.inadmissible
         head, eq_class = queue.head(), queue.pending.class_of(entry)
-        parked = queue.timing.backfill and eq_class and head and eq_class.order < head.order
-        if queue.strict and head and head.entries[0] is not entry and not parked:
+        skipped = queue.queueing.skips and eq_class and head and eq_class.order < head.order
+        if queue.queueing.strict and head and head.entries[0] is not entry and not skipped:
             return queue.behind
         return (eq_class.reason if eq_class else None) or entry.last_reason
 

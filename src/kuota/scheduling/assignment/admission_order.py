@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kuota.scheduling.assignment.flavor_assigner import Plan
-from kuota.scheduling.capacity.quota import PLANNED, QuotaPool, Share
+from kuota.scheduling.capacity.quota import QuotaPool, Share
+from kuota.scheduling.capacity.transaction import Capacity
 from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.pending.pending_queue import EquivalenceClass
 from kuota.scheduling.state.queues import ClusterQueueState
@@ -22,7 +23,7 @@ def by_borrow_height(heads: list[Head]) -> Iterator[Head]:
     return iter(sorted(heads, key=lambda head: (head.plan.borrow_height, head.entry.order)))
 
 
-def by_fair_share(heads: list[Head]) -> Iterator[Head]:
+def by_fair_share(heads: list[Head], capacity: Capacity) -> Iterator[Head]:
     """At each level of the tree, the side with the lowest share once its head has started.
 
     Lazy, since each admission changes the shares.
@@ -31,10 +32,10 @@ def by_fair_share(heads: list[Head]) -> Iterator[Head]:
 
     def sort_key(pool: QuotaPool, queue: ClusterQueueState) -> tuple[bool, Share, tuple[int, float, int]]:
         head = remaining[queue]
-        queue.charge(usage := head.plan.assignment.usage, PLANNED)
-        borrows, share = pool.borrows(fr for fr, amount in usage.items() if amount), pool.share()
-        queue.charge(usage, PLANNED, -1)
-        return borrows, share, head.entry.order
+        assignment = head.plan.assignment
+        with capacity.trial() as trial:
+            trial.reserve(queue, assignment)
+            return pool.borrows(fr for fr, amount in assignment.usage.items() if amount), pool.share(), head.entry.order
 
     order = _FirstInTree(remaining, sort_key)
     while len(remaining) > 1 and (queue := order.first()):

@@ -1,8 +1,6 @@
 """Spares a long queue most of its tries: what its head could not have, nobody behind it can."""
 
-from collections.abc import Callable
-
-from kuota.scheduling.assignment.flavor_assigner import FlavorAssigner
+from kuota.scheduling.assignment.assigners import Assigners
 from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.pending.pending_queue import EquivalenceClass
 from kuota.scheduling.state.queues import ClusterQueueState
@@ -13,22 +11,18 @@ _EXPLAINED_AT_ONCE = 50
 
 
 class BulkRejection:
-    def __init__(
-        self, state: SchedulerState, assigner: Callable[[Entry, ClusterQueueState, bool], FlavorAssigner]
-    ) -> None:
-        """`assigner` is told whether it may preempt."""
-        self._state, self._assigner = state, assigner
+    def __init__(self, state: SchedulerState, assigners: Assigners) -> None:
+        self._state, self._assigners = state, assigners
         self.unexplained: dict[EquivalenceClass, ClusterQueueState] = {}  # parked untried, and still to be told why
 
     def park_hopeless(self, queue: ClusterQueueState, head: EquivalenceClass) -> bool:
         """Returns whether the head was among them."""
         pending, first = queue.pending, head.entries[0]
-        if queue.strict or len(pending.awake(head.subqueue)) < _MANY_CLASSES:
+        if queue.queueing.strict or len(pending.awake(head.subqueue)) < _MANY_CLASSES:
             return False
-        stand_in = Entry(
-            first.info._replace(uid=""), first.arrival
-        )  # Whom the head has just preempted binds nobody else.
-        assigner = self._assigner(stand_in, queue, queue.tree.active.throttle.may_search(queue))
+        # Without a UID, since the head's recent preemptions bind nobody else.
+        stand_in = Entry(first.info._replace(uid=""), first.arrival)
+        assigner = self._assigners.get(stand_in, queue, preempting=queue.tree.active.throttle.may_search(queue))
         for demand in (pending.floor(head.subqueue), head.least):
             if lacking := assigner.lacks(demand):
                 parked = pending.park_needing(head.subqueue, lacking, demand[lacking])
@@ -42,4 +36,5 @@ class BulkRejection:
         for _ in range(min(len(self.unexplained), _EXPLAINED_AT_ONCE)):
             eq_class, queue = self.unexplained.popitem()
             if eq_class in queue.pending.needs_reason:
-                self._state.explain(queue, eq_class, self._assigner(eq_class.entries[0], queue, False).plan().reason)
+                plan = self._assigners.get(eq_class.entries[0], queue, preempting=False).plan()
+                self._state.explain(queue, eq_class, plan.reason)

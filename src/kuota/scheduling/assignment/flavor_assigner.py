@@ -2,17 +2,18 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from kuota.scheduling.capacity.flavors import Flavor
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED
+from kuota.scheduling.capacity.transaction import Capacity
 from kuota.scheduling.model.shapes import PodSetRequest, WorkloadShape
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.model.workloads import AssignedPodSet, Assignment, Entry
-from kuota.scheduling.preemption.victims import Preemptor, Search, Victim, restore
+from kuota.scheduling.preemption.victims import Preemptor, Search, Victim
 from kuota.scheduling.reasons import VACATING, FlavorProblem, NoRoom, Reason, Shortage, Unsuitable
 from kuota.scheduling.state.queues import ClusterQueueState
 
@@ -43,10 +44,17 @@ class Plan(NamedTuple):
 
 class FlavorAssigner:
     def __init__(
-        self, entry: Entry, queue: ClusterQueueState, search: Search | None, fair: bool, lenient: bool, borrowing: bool
+        self,
+        entry: Entry,
+        queue: ClusterQueueState,
+        capacity: Capacity,
+        search: Search | None,
+        fair: bool,
+        lenient: bool,
+        borrowing: bool,
     ) -> None:
         """Without `search`, nobody is preempted. `lenient` ignores resources that the queue lacks."""
-        self._borrowing = borrowing
+        self._capacity, self._borrowing = capacity, borrowing
         self._protections: list[float] = []
         self._entry, self._queue, self._search, self._lenient = entry, queue, search, lenient
         policy = queue.spec.preemption
@@ -92,11 +100,12 @@ class FlavorAssigner:
                     usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
             pod_sets.append(assigned)
 
+        assignment = Assignment(queue.name, tuple(pod_sets), usage, shape)
         victims: list[Victim] = []
         if fit < Fit.VACATING:
             short = [fr for fr, amount in usage.items() if amount > max(0, queue.free(fr, PLANNED))]
-            if self._search and (fit > Fit.BLOCKED or len(short) > 1):
-                victims = self._search(Preemptor(self._entry, queue, usage, short, self._protections))
+            if fit > Fit.BLOCKED or len(short) > 1:
+                victims = self._find_victims(assignment, short)
             if fit > Fit.BLOCKED and not victims:
                 # There are victims for each resource alone, but not for all together. Try the other flavors.
                 other = self.plan_shape(shape, avoid | {flavor for flavor, _ in short})
@@ -107,7 +116,7 @@ class FlavorAssigner:
             queue.tree.revisit(min(self._protections))
             if isinstance(reason, NoRoom):
                 reason.protected_until = min(self._protections)
-        return Plan(fit, borrow_height, Assignment(queue.name, tuple(pod_sets), usage, shape), victims, reason)
+        return Plan(fit, borrow_height, assignment, victims, reason)
 
     def lacks(self, demand: dict[str, int]) -> str | None:
         """A resource of which no flavor could give this much, even if nothing else were asked for."""
@@ -138,7 +147,8 @@ class FlavorAssigner:
         """The pod set's totals, by resource group. None gathers what the queue does not cover."""
         group_of = self._queue.group_of
         groups: dict[int | None, dict[str, int]] = {}
-        for resource, each in (*pods.requests, ("pods", 1)) if "pods" in group_of else pods.requests:
+        requests = (*pods.requests, ("pods", 1)) if "pods" in group_of else pods.requests
+        for resource, each in requests:
             amount = each * pods.replicas
             if resource in group_of or (amount and not self._lenient):
                 groups.setdefault(group_of.get(resource), {})[resource] = amount
@@ -204,17 +214,22 @@ class FlavorAssigner:
             amount <= queue.nominal[fr]
             or lender.parent is not None
             or self._preempts_to_borrow
-            or queue.timing.backfill
+            or queue.queueing.allows_passing
         )
         if amount > queue.ceiling[fr] or not entitled:
             return _Option(Fit.NEVER)
-        victims = (
-            self._search(Preemptor(self._entry, queue, {fr: amount}, (fr,), self._protections)) if self._search else []
-        )
+        victims = self._find_victims(Assignment(queue.name, (), {fr: amount}), (fr,)) if self._search else []
         if not victims:
             return _Option(Fit.BLOCKED, lender.height)
-        for victim in victims:
-            victim.lift()
-        borrow_height = queue.lender(fr, amount).height
-        restore(victims)
+        with self._capacity.trial() as trial:
+            for victim in victims:
+                victim.remove(trial)
+            borrow_height = queue.lender(fr, amount).height
         return _Option(Fit.PREEMPTING if any(v.queue is queue for v in victims) else Fit.RECLAIMING, borrow_height)
+
+    def _find_victims(self, assignment: Assignment, short: Collection[FlavorResource]) -> list[Victim]:
+        if self._search is None:
+            return []
+        queue, capacity = self._queue, self._capacity
+        fits = partial(capacity.fits, queue, assignment)
+        return self._search(Preemptor(self._entry, queue, assignment, short, fits, capacity, self._protections))

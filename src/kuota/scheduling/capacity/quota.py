@@ -77,6 +77,7 @@ class QuotaPool:
         return pools
 
     def charge(self, usage: Usage, kind: int, sign: int = 1) -> None:
+        """Only for Capacity, through which all usage changes."""
         for fr, amount in usage.items():
             change = sign * amount
             pool: QuotaPool | None = self

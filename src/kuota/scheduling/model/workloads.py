@@ -1,11 +1,12 @@
 """A Workload as the scheduler knows it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kuota.scheduling.model.run_times import RunTime
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes, WorkloadShape
-from kuota.scheduling.model.usage import Usage
+from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.reasons import Inadmissible, Reason
 
 
@@ -49,6 +50,14 @@ class Assignment(NamedTuple):
                 usage[flavor, resource] = usage.get((flavor, resource), 0) + assigned.amounts[resource]
         return cls(queue, tuple(pod_sets), usage, shape)
 
+    @classmethod
+    def total(cls, assignments: list["Assignment"]) -> "Assignment":
+        """All of these, which are in one queue, as one."""
+        usage = Counter[FlavorResource]()
+        for assignment in assignments:
+            usage.update(assignment.usage)
+        return cls(assignments[0].queue, tuple(pods for each in assignments for pods in each.pod_sets), usage)
+
     def likely_shape(self) -> WorkloadShape:
         """Pods that would take the same quota."""
         return tuple(
@@ -76,8 +85,8 @@ class Entry:
     since: tuple[float, int] = (0, 0)  # when it got its quota, and a tie-breaker
     started: float = 0  # when it was admitted, which admission checks may put later
     inadmissible: Inadmissible | None = None
-    holding_out: bool = False  # for its first shape
-    growing: bool = False  # `planned` is the larger assignment that it is being restarted for
+    full_size_only: bool = False  # it accepts only its first shape for now
+    restarting: bool = False  # `planned` is another assignment, which it is being restarted for
     fair_share_losses: int = 0  # how often fair sharing has evicted it
     last_reason: Reason | None = None  # the last reason that a Wait carried
 
@@ -88,4 +97,4 @@ class Entry:
     @property
     def shapes(self) -> Shapes:
         """Those that it accepts now."""
-        return Shapes(self.info.shapes.listed[:1]) if self.holding_out else self.info.shapes
+        return Shapes(self.info.shapes.listed[:1]) if self.full_size_only else self.info.shapes

@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Iterable
 from typing import Generic, Protocol, TypeVar
 
-from kuota.api.timing import Timing
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.pending.pending_queue import PendingQueue
 from kuota.scheduling.pending.preemption_throttle import PreemptionThrottle
+from kuota.scheduling.pending.queueing import Queueing
 
 
 class _ClusterQueue(Hashable, Protocol):
     flavor_names: list[str]
     pending: PendingQueue
-    timing: Timing
+    queueing: Queueing
 
     @property
     def reclaims(self) -> bool: ...
@@ -42,7 +42,7 @@ class ActiveQueues(Generic[Q]):
             self.waiting[queue] = None
             for flavor in queue.flavor_names:
                 self._with_flavor.setdefault(flavor, {})[queue] = None
-            if queue.reclaims and not queue.timing.backfill:  # A head that cannot preempt would be passed.
+            if queue.reclaims and not queue.queueing.allows_passing:  # A head that cannot preempt would be passed.
                 self.throttle.reclaimers[queue] = None
 
     def leave(self, queue: Q) -> None:
@@ -86,7 +86,7 @@ class ActiveQueues(Generic[Q]):
                 del self.first_at_release[queue]
                 self.awake[queue] = None
 
-    def call_next_up(self) -> None:
+    def wake_next_up(self) -> None:
         self.awake |= self.next_up
         self.next_up.clear()
 

@@ -3,87 +3,84 @@
 Nothing is stored: who passed whom, and who overran, follows from the order of the queue and the start times.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from heapq import merge
 from itertools import islice
 
-from kuota.scheduling.assignment.flavor_assigner import Fit, FlavorAssigner, Plan
-from kuota.scheduling.capacity.quota import PLANNED
+from kuota.scheduling.assignment.flavor_assigner import Fit, Plan
 from kuota.scheduling.model.run_times import gpus_in
-from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry
-from kuota.scheduling.policies.earliest_fit import EarliestFit, earliest_fit, once_started
-from kuota.scheduling.preemption.victims import Preemptor, Victim, restore, spare
-from kuota.scheduling.reasons import Preemption
-from kuota.scheduling.state.queues import ClusterQueueState
-from kuota.scheduling.state.scheduler_state import SchedulerState
+from kuota.scheduling.pending.queueing import Queueing
+from kuota.scheduling.policies.base import Policy
+from kuota.scheduling.policies.earliest_fit import EarliestFit, earliest_fit
+from kuota.scheduling.preemption.victims import Preemptor, Victim, fewest
+from kuota.scheduling.reasons import MayNotPass, Preemption, WaitCode
+from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 
 DEPTH = 1000  # of the Workloads that fit now, how many are looked at
 
+# Nothing is reserved for a head that can never fit.
+_NEVER_FITS = frozenset((WaitCode.EXCEEDS_MAX_QUOTA, WaitCode.NO_MATCHING_FLAVOR))
+_BACKFILL = Queueing(strict=True, skips=_NEVER_FITS, allows_passing=True, behind=MayNotPass)
 
-class Backfill:
-    def __init__(
-        self, state: SchedulerState, queue: ClusterQueueState, head: Entry, assigner: Callable[[Entry], FlavorAssigner]
-    ) -> None:
-        """`assigner` must be one that preempts nobody."""
-        self._state, self._queue, self._head, self._assigner = state, queue, head, assigner
-        self._now = queue.tree.now
 
-    def admissible(self) -> Iterator[tuple[Entry, Plan]]:
-        """Those that may start now. The caller admits each before it asks for the next."""
-        queue, plans = self._queue, dict[object, Plan]()
+class Backfill(Policy):
+    def on_queue_edited(self, queue: ClusterQueueState | LocalQueueState) -> None:
+        if isinstance(queue, ClusterQueueState) and queue.timing.backfill:
+            queue.queueing = _BACKFILL
+
+    def pass_head(self, head: Entry, queue: ClusterQueueState) -> Iterator[tuple[Entry, Plan]]:
+        if queue.queueing is not _BACKFILL:
+            return
+        plans: dict[object, Plan] = {}  # by equivalence class
 
         def plan_for(entry: Entry) -> Plan:
             if (eq_class := queue.pending.class_of(entry)) not in plans:
-                plans[eq_class] = self._assigner(entry).plan()
+                plans[eq_class] = self.assigners.get(entry, queue, preempting=False).plan()
             return plans[eq_class]
 
-        fitting = [
-            eq_class.entries for eq_class in queue.pending.classes() if plan_for(eq_class.entries[0]).fit is Fit.NOW
-        ]
-        earliest = self._reservation() if fitting else None
-        for entry in list(islice(merge(*fitting, key=lambda entry: entry.order), DEPTH)) if earliest else ():
-            assert earliest
+        fitting = [each.entries for each in queue.pending.classes() if plan_for(each.entries[0]).fit is Fit.NOW]
+        if not fitting or (reservation := self._reservation(head, queue)) is None:
+            return
+        for entry in list(islice(merge(*fitting, key=lambda entry: entry.order), DEPTH)):
             plan = plan_for(entry)
-            if entry is not self._head and plan.fit is Fit.NOW and self._is_harmless(entry, plan.assignment, earliest):
+            if entry is head or plan.fit is not Fit.NOW:
+                continue
+            if self._is_harmless(entry, queue, plan.assignment, reservation):
                 yield entry, plan
                 plans.clear()
-                if (earliest := self._reservation()) is None:
+                if (reservation := self._reservation(head, queue)) is None:
                     return
 
-    def _reservation(self) -> EarliestFit | None:
+    def find_victims(self, preemptor: Preemptor) -> list[Victim]:
+        """Those that passed this Workload and are past their time, if they alone keep it from starting."""
+        queue, head = preemptor.queue, preemptor.entry
+        if queue.queueing is not _BACKFILL:
+            return []
+        late = []
+        for other in queue.planned:
+            passed = other.reserved and head.order < other.order and head.info.queued_at <= other.started
+            if passed and (ends := self.state.expected_end(other, cautious=True)) is not None:
+                if queue.tree.now < (due := max(ends, other.started + queue.timing.min_runtime)):
+                    queue.tree.revisit(due)
+                else:
+                    late.append(Victim(other, queue, Preemption.OVERRUN))
+        return fewest(preemptor.capacity, sorted(late, key=preemptor.preference), preemptor.fits)
+
+    def _reservation(self, head: Entry, queue: ClusterQueueState) -> EarliestFit | None:
         # A job of unknown length might end at any moment, so nobody may count on its being slow.
-        return earliest_fit(self._state, self._queue.tree, self._assigner(self._head).plan, unknown=self._now)
+        assigner = self.assigners.get(head, queue, preempting=False)
+        return earliest_fit(self.state, queue.tree, assigner.plan, unknown=queue.tree.now)
 
-    def _is_harmless(self, entry: Entry, assignment: Assignment, earliest: EarliestFit) -> bool:
-        queue, gpus = self._queue, gpus_in(assignment.usage)
-        run_time = self._state.run_time(entry, gpus, cautious=True)
+    def _is_harmless(
+        self, entry: Entry, queue: ClusterQueueState, assignment: Assignment, reservation: EarliestFit
+    ) -> bool:
+        """Whether it ends before the head can start, or takes only what the head will leave."""
+        gpus = gpus_in(assignment.usage)
+        run_time = self.state.run_time(entry, gpus, cautious=True)
         # While it is protected, it could not be held to its promise.
-        if run_time and self._now + max(run_time.on(gpus), queue.timing.min_runtime) <= earliest.at:
+        if run_time and queue.tree.now + max(run_time.on(gpus), queue.timing.min_runtime) <= reservation.at:
             return True
-        with once_started(earliest, queue):
-            return queue.fits(assignment.usage, PLANNED)
-
-
-def overrunners(state: SchedulerState, preemptor: Preemptor) -> list[Victim]:
-    """Those that passed this Workload and are past their time, if they alone keep it from starting."""
-    queue, head, tree = preemptor.queue, preemptor.entry, preemptor.queue.tree
-    late = []
-    for other in queue.planned:
-        passed = other.reserved and head.order < other.order and head.info.queued_at <= other.started
-        if passed and (ends := state.expected_end(other, cautious=True)) is not None:
-            if tree.now < (due := max(ends, other.started + queue.timing.min_runtime)):
-                tree.revisit(due)
-            else:
-                late.append(Victim(other, queue, Preemption.OVERRUN))
-    return _fewest(sorted(late, key=preemptor.preference), queue, preemptor.usage)
-
-
-def _fewest(candidates: list[Victim], queue: ClusterQueueState, usage: Usage) -> list[Victim]:
-    for index, victim in enumerate(candidates):
-        victim.lift()
-        if queue.fits(usage, PLANNED):
-            restore(victims := spare(candidates[: index + 1], lambda: queue.fits(usage, PLANNED)))
-            return victims
-    restore(candidates)
-    return []
+        with self.state.capacity.trial() as trial:
+            reservation.fast_forward(trial, queue)
+            return self.state.capacity.fits(queue, assignment)

@@ -1,17 +1,23 @@
 """Counts the resource-hours of each LocalQueue, and closes the queues whose budgets are spent."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kuota.api.times import render_time
 from kuota.api.timing import Budget
+from kuota.scheduling.assignment.assigners import Assigners
 from kuota.scheduling.model.usage import Usage
-from kuota.scheduling.state.queue_cache import QueueCache
+from kuota.scheduling.model.workloads import WorkloadInfo
+from kuota.scheduling.policies.base import Policy
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
+from kuota.scheduling.state.scheduler_state import SchedulerState
 
 DAY = 86_400
 KEPT_DAYS = 400
+
+_Queue = ClusterQueueState | LocalQueueState
 
 
 class Payer(NamedTuple):
@@ -44,26 +50,41 @@ class _Review(NamedTuple):
     budget: Budget
 
 
-class Budgets:
-    def __init__(self, cache: QueueCache) -> None:
-        self._cache = cache
+class Budgets(Policy):
+    """Whoever runs the scheduler says when jobs start and stop, since only it knows how long they really ran."""
+
+    def __init__(self, state: SchedulerState, assigners: Assigners) -> None:
+        super().__init__(state, assigners)
+        self._cache = state.cache
+        self.limits: dict[_Queue, Budget] = {}
+        self._closed: dict[_Queue, float] = {}  # until when
         self.accounts: dict[Payer, Account] = {}
         self.running: dict[Payer, dict[str, _Run]] = {}  # by UID within
         self._payers: dict[str, list[Payer]] = {}  # by a ClusterQueue's name, and by a LocalQueue's key
-        self._reviews: dict[ClusterQueueState | LocalQueueState, _Review] = {}  # those that still stand
+        self._reviews: dict[_Queue, _Review] = {}  # those that still stand
 
-    @property
-    def limits(self) -> Mapping[ClusterQueueState | LocalQueueState, Budget]:
-        return self._cache.budgeted
+    def on_queue_edited(self, queue: _Queue) -> None:
+        if queue.timing.budget:
+            self.limits[queue] = queue.timing.budget
+        else:
+            self.limits.pop(queue, None)
+            self._closed.pop(queue, None)
+
+    def why_inadmissible(
+        self, local: LocalQueueState, queue: ClusterQueueState, info: WorkloadInfo | None
+    ) -> Inadmissible | None:
+        if local in self._closed:
+            return self._spent_by(local, f"LocalQueue {local.key.partition('/')[2]}")
+        return self._spent_by(queue, f"ClusterQueue {queue.name}") if queue in self._closed else None
 
     def close(self, name: str, until: float | None) -> None:
         """Keep new Workloads out of a ClusterQueue, or a LocalQueue by its key; or, with None, let them in again."""
-        self._cache.close(self._cache.locals.get(name) or self._cache.queues[name], until)
+        self._close(self._cache.locals.get(name) or self._cache.queues[name], until)
 
     def closed_in(self, tree: CohortTree) -> dict[str, float]:
         """Until when, by the names that `close` takes."""
         names = {name for queue in tree.queues for name in (queue.name, *queue.locals)}
-        return {name: until for queue, until in self._cache.closed.items() if (name := _name_of(queue)) in names}
+        return {name: until for queue, until in self._closed.items() if (name := _name_of(queue)) in names}
 
     def open(self, payer: Payer, account: Account) -> None:
         if payer not in self.accounts:
@@ -97,36 +118,48 @@ class Budgets:
         return account
 
     def is_budgeted(self, payer: Payer) -> bool:
-        return any(queue in self._cache.budgeted for queue in self._queues_of(payer))
+        return any(queue in self.limits for queue in self._queues_of(payer))
 
     def enforce(self, now: float) -> float:
         """Close and open queues. Returns when that is next due if no job starts or stops."""
         old, self._reviews = self._reviews, {}
-        for queue, budget in self._cache.budgeted.items():
+        for queue, budget in self.limits.items():
             review = old.get(queue)
             if review is None or review.budget is not budget or review.due <= now:  # An edit makes a new Budget.
                 review = _Review(self._review(queue, budget, now), budget)
             self._reviews[queue] = review
         return min((review.due for review in self._reviews.values()), default=math.inf)
 
-    def _queues_of(self, payer: Payer) -> list[ClusterQueueState | LocalQueueState]:
+    def _close(self, queue: _Queue, until: float | None) -> None:
+        if until == self._closed.get(queue):
+            return
+        if until is None:
+            del self._closed[queue]
+        else:
+            self._closed[queue] = until
+        self._cache.recheck(queue)
+
+    def _spent_by(self, queue: _Queue, called: str) -> Inadmissible:
+        spent, until = f"{called} has spent its budget of {self.limits[queue]}", render_time(self._closed[queue])
+        return Inadmissible(WaitCode.BUDGET_SPENT, f"{spent}; the next period begins at {until}")
+
+    def _queues_of(self, payer: Payer) -> list[_Queue]:
         queues = (self._cache.queues.get(payer.cluster_queue), self._cache.locals.get(payer.local_queue))
         return [queue for queue in queues if queue]
 
     def _note_new_rate(self, payer: Payer) -> None:
-        for queue in self._queues_of(payer) if self._reviews else ():
-            self._reviews.pop(queue, None)
+        if self._reviews:
+            for queue in self._queues_of(payer):
+                self._reviews.pop(queue, None)
 
-    def _review(self, queue: ClusterQueueState | LocalQueueState, budget: Budget, now: float) -> float:
+    def _review(self, queue: _Queue, budget: Budget, now: float) -> float:
         start, end = budget.bounds(now)
         spent, rate = self._spent(queue, budget, start, now)
         left = budget.hours * 3600 - spent
-        self._cache.close(queue, until=end if left < 1e-3 else None)
+        self._close(queue, until=end if left < 1e-3 else None)
         return min(end, now + left / rate) if left >= 1e-3 and rate else end
 
-    def _spent(
-        self, queue: ClusterQueueState | LocalQueueState, budget: Budget, start: float, now: float
-    ) -> tuple[float, float]:
+    def _spent(self, queue: _Queue, budget: Budget, start: float, now: float) -> tuple[float, float]:
         """Unit-seconds since `start`, and how many more each second."""
         spent = rate = 0.0
         for payer in self._payers.get(_name_of(queue), ()):
@@ -138,5 +171,5 @@ class Budgets:
         return spent, rate
 
 
-def _name_of(queue: ClusterQueueState | LocalQueueState) -> str:
+def _name_of(queue: _Queue) -> str:
     return queue.name if isinstance(queue, ClusterQueueState) else queue.key

@@ -1,22 +1,35 @@
 """When a waiting Workload will fit, if those that hold quota end on time and nothing else starts."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 from kuota.scheduling.assignment.flavor_assigner import Fit, Plan
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED
-from kuota.scheduling.model.usage import Usage
+from kuota.scheduling.capacity.transaction import Trial
 from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree
 from kuota.scheduling.state.scheduler_state import SchedulerState
 
 
-class EarliestFit(NamedTuple):
+@dataclass
+class EarliestFit:
     at: float
     assignment: Assignment
-    freed: dict[ClusterQueueState, tuple[Usage, Usage]]  # by then, PLANNED and RESERVED
+    freed: dict[tuple[ClusterQueueState, int], list[Assignment]]  # by then, in each queue and kind of usage
+
+    def fast_forward(self, trial: Trial, queue: ClusterQueueState) -> None:
+        """Put usage as it will be at that time, once the Workload has started in `queue`."""
+        for (other, kind), freed in self._totals.items():
+            trial.release(other, freed, kind)
+        trial.reserve(queue, self.assignment)
+
+    @cached_property
+    def _totals(self) -> dict[tuple[ClusterQueueState, int], Assignment]:
+        return {key: Assignment.total(assignments) for key, assignments in self.freed.items()}
 
 
 def earliest_fit(
@@ -25,42 +38,23 @@ def earliest_fit(
     """A Workload that is overdue, or whose run time nobody knows, is taken to end at `unknown`."""
 
     def end_of(entry: Entry) -> float:
-        ends = state.expected_end(entry) if entry.reserved and entry.planned else None
-        return tree.now if entry.planned is None else ends if ends and ends > tree.now else unknown
+        if entry.planned is None:  # It is stopping already.
+            return tree.now
+        ends = state.expected_end(entry) if entry.reserved else None
+        return ends if ends and ends > tree.now else unknown
 
-    endings = [(end_of(entry), entry, queue) for queue in tree.queues for entry in {**queue.reserved, **queue.planned}]
-    endings.sort(key=lambda ending: ending[0])
-    freed: dict[ClusterQueueState, tuple[Usage, Usage]] = {}
-    try:
-        for index, (at, entry, queue) in enumerate(endings):
+    endings = [(end_of(entry), entry, queue) for queue in tree.queues for entry in queue.reserved | queue.planned]
+    endings.sort(key=itemgetter(0))
+    freed: dict[tuple[ClusterQueueState, int], list[Assignment]] = {}
+    with state.capacity.trial() as trial:
+        for at, ending_together in groupby(endings, key=itemgetter(0)):
             if at == math.inf:
                 break
-            for kind, assignment in ((PLANNED, entry.planned), (RESERVED, entry.reserved)):
-                if assignment:
-                    queue.charge(assignment.usage, kind, -1)
-                    total = freed.setdefault(queue, ({}, {}))[kind]
-                    total.update({fr: total.get(fr, 0) + amount for fr, amount in assignment.usage.items()})
-            last_at_this_time = index + 1 == len(endings) or endings[index + 1][0] > at
-            if last_at_this_time and (found := plan()).fit is Fit.NOW:
+            for _, entry, queue in ending_together:
+                for kind, assignment in ((PLANNED, entry.planned), (RESERVED, entry.reserved)):
+                    if assignment:
+                        trial.release(queue, assignment, kind)
+                        freed.setdefault((queue, kind), []).append(assignment)
+            if (found := plan()).fit is Fit.NOW:
                 return EarliestFit(at, found.assignment, freed)
-        return None
-    finally:
-        _charge(freed, 1)
-
-
-@contextmanager
-def once_started(earliest: EarliestFit, queue: ClusterQueueState) -> Iterator[None]:
-    """Puts usage as it will be at that time, once the Workload has started."""
-    _charge(earliest.freed, -1)
-    queue.charge(earliest.assignment.usage, PLANNED)
-    try:
-        yield
-    finally:
-        queue.charge(earliest.assignment.usage, PLANNED, -1)
-        _charge(earliest.freed, 1)
-
-
-def _charge(usages: dict[ClusterQueueState, tuple[Usage, Usage]], sign: int) -> None:
-    for queue, by_kind in usages.items():
-        for kind, usage in enumerate(by_kind):
-            queue.charge(usage, kind, sign)
+    return None

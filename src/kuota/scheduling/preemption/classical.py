@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kuota.scheduling.capacity.quota import PLANNED, QuotaPool
-from kuota.scheduling.preemption.victims import Preemptor, Victim, restore, spare
+from kuota.scheduling.capacity.quota import QuotaPool
+from kuota.scheduling.preemption.victims import Preemptor, Victim, fewest
 from kuota.scheduling.reasons import Preemption
 from kuota.scheduling.state.queues import ClusterQueueState
+
+_Branch = tuple[QuotaPool, ...]
 
 
 class _Candidate(NamedTuple):
     victim: Victim
-    # From its queue up to just below the cohort that it shares with the preemptor. It stays fair
-    # game only while all of these borrow.
-    branch: tuple[QuotaPool, ...]
+    # From its queue up to just below the cohort that it shares with the preemptor. It stays a
+    # candidate only while all of these borrow.
+    branch: _Branch
     # Whether it may be preempted by a Workload that then borrows.
     yields_to_borrower: bool = True
 
@@ -42,22 +44,16 @@ def find_victims(preemptor: Preemptor) -> list[Victim]:
 
 
 def _attempt(preemptor: Preemptor, candidates: list[_Candidate], borrowing: bool) -> list[Victim]:
-    def fits() -> bool:
-        return preemptor.queue.fits(preemptor.usage, PLANNED) and (
-            borrowing or all(preemptor.queue.owns(fr, amount) for fr, amount in preemptor.usage.items())
-        )
+    def fits_within_nominal() -> bool:
+        usage = preemptor.assignment.usage
+        return preemptor.fits() and all(preemptor.queue.owns(fr, amount) for fr, amount in usage.items())
 
-    lifted: list[Victim] = []
-    for victim, branch, yields_to_borrower in candidates:
-        if (yields_to_borrower or not borrowing) and all(pool.borrows(preemptor.short) for pool in branch):
-            victim.lift()
-            lifted.append(victim)
-            if fits():
-                victims = spare(lifted, fits)
-                restore(victims)
-                return victims
-    restore(lifted)
-    return []
+    eligible = (
+        victim
+        for victim, branch, yields_to_borrower in candidates
+        if (yields_to_borrower or not borrowing) and all(pool.borrows(preemptor.short) for pool in branch)
+    )
+    return fewest(preemptor.capacity, eligible, preemptor.fits if borrowing else fits_within_nominal)
 
 
 def _borrowers(preemptor: Preemptor) -> tuple[list[_Candidate], list[_Candidate]]:
@@ -72,25 +68,31 @@ def _borrowers(preemptor: Preemptor) -> tuple[list[_Candidate], list[_Candidate]
     if rule.max_priority_threshold is not None:
         highest = min(highest, rule.max_priority_threshold)
 
-    owner, wanted = False, preemptor.usage
+    owner, wanted = False, preemptor.assignment.usage
     for side in preemptor.queue.path_to_root():
         owner = owner or all(side.owns(fr, amount) for fr, amount in wanted.items())
         wanted = {fr: side.overflow(fr, amount) for fr, amount in wanted.items()}
-        for sibling in side.parent.borrowers_in(preemptor.short) if side.parent else ():
-            for queue, branch in _borrowing_queues(sibling, preemptor, ()) if sibling is not side else ():
-                for victim in preemptor.candidates(queue, Preemption.RECLAIM):
-                    if owner:
-                        owed.append(_Candidate(victim, branch))
-                    elif rule.policy != "Never" and victim.entry.info.priority <= highest:
-                        outranked.append(_Candidate(victim._replace(cause=Preemption.WHILE_BORROWING), branch))
-                    else:
-                        outranked.append(_Candidate(victim, branch, yields_to_borrower=False))
+        for queue, branch in _borrowing_beside(side, preemptor):
+            for victim in preemptor.candidates(queue, Preemption.RECLAIM):
+                if owner:
+                    owed.append(_Candidate(victim, branch))
+                elif rule.policy != "Never" and victim.entry.info.priority <= highest:
+                    outranked.append(_Candidate(victim._replace(cause=Preemption.WHILE_BORROWING), branch))
+                else:
+                    outranked.append(_Candidate(victim, branch, yields_to_borrower=False))
     return owed, outranked
 
 
+def _borrowing_beside(side: QuotaPool, preemptor: Preemptor) -> Iterator[tuple[ClusterQueueState, _Branch]]:
+    if side.parent:
+        for sibling in side.parent.borrowers_in(preemptor.short):
+            if sibling is not side:
+                yield from _borrowing_queues(sibling, preemptor, ())
+
+
 def _borrowing_queues(
-    pool: QuotaPool, preemptor: Preemptor, above: tuple[QuotaPool, ...]
-) -> Iterator[tuple[ClusterQueueState, tuple[QuotaPool, ...]]]:
+    pool: QuotaPool, preemptor: Preemptor, above: _Branch
+) -> Iterator[tuple[ClusterQueueState, _Branch]]:
     if pool.borrows(preemptor.short):
         branch = (pool, *above)
         if isinstance(pool, ClusterQueueState):

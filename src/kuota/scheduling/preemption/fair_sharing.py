@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from kuota.api.config import Strategy
-from kuota.scheduling.capacity.quota import PLANNED, QuotaPool, Share
-from kuota.scheduling.preemption.victims import Preemptor, Victim, restore, spare
+from kuota.scheduling.capacity.quota import QuotaPool, Share
+from kuota.scheduling.capacity.transaction import Trial
+from kuota.scheduling.preemption.victims import Preemptor, Victim, spare
 from kuota.scheduling.reasons import Preemption
 from kuota.scheduling.state.queues import ClusterQueueState
 
@@ -21,11 +22,8 @@ def find_victims(strategies: Sequence[Strategy], preemptor: Preemptor) -> list[V
     search = _Search(preemptor, strategies)
     if not search.has_prospects():
         return []
-    # Shares are judged as they would be with the preemptor running.
-    preemptor.queue.charge(preemptor.usage, PLANNED)
-    victims = search.run()
-    preemptor.queue.charge(preemptor.usage, PLANNED, -1)
-    return victims
+    with preemptor.capacity.trial() as trial:
+        return search.run(trial)
 
 
 class _Search:
@@ -33,11 +31,11 @@ class _Search:
         self._preemptor = preemptor
         self._strategies = strategies
         self._own_side = list(preemptor.queue.path_to_root())
-        self._within_nominal = all(preemptor.queue.owns(fr, preemptor.usage[fr]) for fr in preemptor.short)
-        self._lifted: list[Victim] = []
-        self._candidates: dict[
-            ClusterQueueState, deque[Victim]
-        ] = {}  # each in order of preference, and filled when it is first needed
+        usage = preemptor.assignment.usage
+        self._within_nominal = all(preemptor.queue.owns(fr, usage[fr]) for fr in preemptor.short)
+        self._removed: list[Victim] = []
+        # Each in order of preference, and filled when it is first needed.
+        self._candidates: dict[ClusterQueueState, deque[Victim]] = {}
 
     def has_prospects(self) -> bool:
         queue = self._preemptor.queue
@@ -45,26 +43,27 @@ class _Search:
             self._candidates_in(queue) or (queue.reclaims and self._own_side[-1].borrowers_in(self._preemptor.short))
         )
 
-    def run(self) -> list[Victim]:
+    def run(self, trial: Trial) -> list[Victim]:
+        # Shares are judged as they would be with the preemptor running.
+        trial.reserve(self._preemptor.queue, self._preemptor.assignment)
         passed_over: list[Victim] = []
-        if not (self._first_pass(passed_over) or self._second_pass(passed_over)):
-            restore(self._lifted)
+        if not (self._first_pass(trial, passed_over) or self._second_pass(trial, passed_over)):
             return []
-        victims = spare(self._lifted, self._fits)
-        return victims if self._restore_checking_shares(victims) else []
+        victims = spare(trial, self._removed, self._fits)
+        return victims if self._are_still_fair(trial, victims) else []
 
-    def _first_pass(self, passed_over: list[Victim]) -> bool:
+    def _first_pass(self, trial: Trial, passed_over: list[Victim]) -> bool:
         while candidates := self._from_highest_share(self._own_side[-1], by_share=not self._within_nominal):
             while candidates:
                 victim = candidates.popleft()
                 if victim.cause is not Preemption.FAIR_SHARING or self._allows(self._strategies[0], victim):
-                    if self._take(victim):
+                    if self._take(trial, victim):
                         return True
                     break
                 passed_over.append(victim)
         return False
 
-    def _second_pass(self, passed_over: list[Victim]) -> bool:
+    def _second_pass(self, trial: Trial, passed_over: list[Victim]) -> bool:
         """The second strategy takes at most one more from each queue."""
         if not passed_over:
             return False
@@ -73,42 +72,39 @@ class _Search:
         while len(self._strategies) > 1 and (candidates := self._from_highest_share(self._own_side[-1], by_share=True)):
             victim = candidates[0]
             candidates.clear()
-            if self._allows(self._strategies[1], victim) and self._take(victim):
+            if self._allows(self._strategies[1], victim) and self._take(trial, victim):
                 return True
         return False
 
-    def _take(self, victim: Victim) -> bool:
-        victim.lift()
-        self._lifted.append(victim)
+    def _take(self, trial: Trial, victim: Victim) -> bool:
+        victim.remove(trial)
+        self._removed.append(victim)
         return self._fits()
 
     def _fits(self) -> bool:
-        queue, usage = self._preemptor.queue, self._preemptor.usage
-        queue.charge(usage, PLANNED, -1)
-        fits = queue.fits(usage, PLANNED)
-        queue.charge(usage, PLANNED)
-        return fits
+        preemptor = self._preemptor
+        with preemptor.capacity.trial() as trial:
+            trial.release(preemptor.queue, preemptor.assignment)
+            return preemptor.fits()
 
     def _allows(self, strategy: Strategy, victim: Victim) -> bool:
         ours, theirs = self._rivals(victim.queue)
         if strategy == "LessThanInitialShare":
             return ours.share() < theirs.share()
-        victim.lift()
-        allowed = ours.share() <= theirs.share()
-        victim.restore()
-        return allowed
+        with self._preemptor.capacity.trial() as trial:
+            victim.remove(trial)
+            return ours.share() <= theirs.share()
 
-    def _restore_checking_shares(self, victims: list[Victim]) -> bool:
+    def _are_still_fair(self, trial: Trial, victims: list[Victim]) -> bool:
         """Sparing a victim on the preemptor's side raises its share again. Were the others still
         taken, they could claim their quota back at once, and the two would evict each other for ever.
         """
-        fair = True
         # The farthest go back first, so that each is judged with our side as it will end up.
         for victim in reversed(sorted(victims, key=self._distance)):  # noqa: C413
-            victim.restore()
-            if victim.cause is Preemption.FAIR_SHARING:
-                fair = fair and any(self._allows(strategy, victim) for strategy in self._strategies)
-        return fair
+            victim.put_back(trial)
+            if victim.cause is Preemption.FAIR_SHARING and not any(self._allows(s, victim) for s in self._strategies):
+                return False
+        return True
 
     def _distance(self, victim: Victim) -> int:
         return -1 if victim.queue is self._preemptor.queue else self._own_side.index(self._rivals(victim.queue)[0])

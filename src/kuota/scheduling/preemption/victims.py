@@ -1,11 +1,11 @@
-"""What the two ways of choosing victims have in common."""
+"""What all ways of choosing victims have in common."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from kuota.scheduling.capacity.quota import PLANNED
-from kuota.scheduling.model.usage import FlavorResource, Usage
-from kuota.scheduling.model.workloads import Entry
+from kuota.scheduling.capacity.transaction import Capacity, Trial
+from kuota.scheduling.model.usage import FlavorResource
+from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.reasons import Preemption
 from kuota.scheduling.state.queues import ClusterQueueState
 
@@ -15,23 +15,25 @@ class Victim(NamedTuple):
     queue: ClusterQueueState
     cause: Preemption
 
-    def lift(self) -> None:
-        """Take its usage out of PLANNED, to see what that would change."""
+    def remove(self, trial: Trial) -> None:
+        """See what it would change if this one were evicted."""
         assert self.entry.planned
-        self.queue.charge(self.entry.planned.usage, PLANNED, -1)
+        trial.release(self.queue, self.entry.planned)
 
-    def restore(self) -> None:
+    def put_back(self, trial: Trial) -> None:
         assert self.entry.planned
-        self.queue.charge(self.entry.planned.usage, PLANNED)
+        trial.reserve(self.queue, self.entry.planned)
 
 
 class Preemptor(NamedTuple):
-    """A waiting entry's request, and the flavor resources in which it does not fit."""
+    """A waiting entry that needs room. A search removes victims on trial until `fits` says yes."""
 
     entry: Entry
     queue: ClusterQueueState
-    usage: Usage
-    short: Collection[FlavorResource]
+    assignment: Assignment
+    short: Collection[FlavorResource]  # what it lacks; a victim must use some of that
+    fits: Callable[[], bool]  # does it fit now?
+    capacity: Capacity
     protections: list[float]  # a search notes here when each that stood in its way ends
 
     def candidates(self, queue: ClusterQueueState, cause: Preemption) -> list[Victim]:
@@ -64,7 +66,8 @@ class Preemptor(NamedTuple):
         theirs, ours = set(queue.path_to_root()), list(self.queue.path_to_root())
         if any(pool.timing.protect_borrowers for pool in ours if pool in theirs):
             return False
-        return any(all(pool.owns(fr, self.usage[fr]) for fr in self.short) for pool in ours if pool not in theirs)
+        usage = self.assignment.usage
+        return any(all(pool.owns(fr, usage[fr]) for fr in self.short) for pool in ours if pool not in theirs)
 
     def preference(self, victim: Victim) -> tuple[bool, float, int, float, int]:
         """Other queues go first, then the LocalQueue that used most, the lowest priority, the newest."""
@@ -76,17 +79,27 @@ class Preemptor(NamedTuple):
 Search = Callable[[Preemptor], list[Victim]]
 
 
-def spare(lifted: list[Victim], fits: Callable[[], bool]) -> list[Victim]:
-    """Restore each victim that turns out not to be needed, the last chosen first. Returns the rest."""
-    needed = lifted[-1:]
-    for victim in reversed(lifted[:-1]):
-        victim.restore()
+def fewest(capacity: Capacity, candidates: Iterable[Victim], fits: Callable[[], bool]) -> list[Victim]:
+    """Take candidates in order until there is room, and spare those that are not needed. Empty if all are too few.
+
+    Each candidate is asked for with those before it removed.
+    """
+    removed: list[Victim] = []
+    with capacity.trial() as trial:
+        for victim in candidates:
+            victim.remove(trial)
+            removed.append(victim)
+            if fits():
+                return spare(trial, removed, fits)
+    return []
+
+
+def spare(trial: Trial, removed: list[Victim], fits: Callable[[], bool]) -> list[Victim]:
+    """Put back each victim that turns out not to be needed, the last chosen first. Returns the rest."""
+    needed = removed[-1:]
+    for victim in reversed(removed[:-1]):
+        victim.put_back(trial)
         if not fits():
-            victim.lift()
+            victim.remove(trial)
             needed.append(victim)
     return needed[::-1]
-
-
-def restore(victims: list[Victim]) -> None:
-    for victim in victims:
-        victim.restore()

@@ -8,12 +8,12 @@ from kuota.api.checks import AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
-from kuota.api.times import render_time
-from kuota.api.timing import Budget, Timing, timing_of, timing_problems
+from kuota.api.timing import Timing, timing_of, timing_problems
 from kuota.scheduling.capacity.flavors import Flavor
 from kuota.scheduling.capacity.quota import QuotaPool, recompute
 from kuota.scheduling.model.run_times import RunHistory
 from kuota.scheduling.pending.admission_fair_sharing import DecayingUsage
+from kuota.scheduling.pending.queueing import BEST_EFFORT_FIFO, STRICT_FIFO
 from kuota.scheduling.reasons import Inactive, InactiveCode, Inadmissible, WaitCode
 from kuota.scheduling.state import inactive
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
@@ -41,8 +41,6 @@ class QueueCache:
         self.cohorts: dict[str, QuotaPool] = {}
         self.locals: dict[str, LocalQueueState] = {}
         self.history = RunHistory()
-        self.budgeted: dict[ClusterQueueState | LocalQueueState, Budget] = {}
-        self.closed: dict[ClusterQueueState | LocalQueueState, float] = {}  # until when, for want of budget
         self._objects: dict[tuple[type, str], Object] = {}
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._checks: dict[str, AdmissionCheck] = {}
@@ -69,8 +67,8 @@ class QueueCache:
     def queue_behind(self, local: LocalQueueState) -> ClusterQueueState | None:
         return self.queues.get(local.spec.cluster_queue or "") if local.spec else None
 
-    def apply(self, obj: Object, present: bool = True) -> None:
-        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
+    def apply(self, obj: Object, present: bool = True) -> ClusterQueueState | LocalQueueState | None:
+        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion. Returns the queue, if one."""
         name = obj.metadata.name
         _assign(self._objects, (type(obj), obj.metadata.key), obj, present)
         match obj:
@@ -81,11 +79,14 @@ class QueueCache:
                 _assign(self._checks, name, obj, present)
                 self._touch_queues(lambda spec: any(rule.name == name for rule in spec.checks))
             case ClusterQueue():
-                self._set_queue(self.queue(name), obj if present else None)
+                self._set_queue(queue := self.queue(name), obj if present else None)
+                return queue
             case Cohort():
                 self._set_cohort(name, obj if present else None)
             case LocalQueue():
-                self._set_local(self.local(obj.metadata.key), obj if present else None)
+                self._set_local(local := self.local(obj.metadata.key), obj if present else None)
+                return local
+        return None
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         _assign(self._namespaces, name, labels or {}, labels is not None)
@@ -114,19 +115,11 @@ class QueueCache:
                 WaitCode.MISCONFIGURED,
                 f"The namespaceSelector of ClusterQueue {queue.name} does not select {namespace}",
             )
-        for payer, called in ((local, f"LocalQueue {name}"), (queue, f"ClusterQueue {queue.name}")):
-            if until := self.closed.get(payer):
-                spent = f"{called} has spent its budget of {self.budgeted[payer]}"
-                return Inadmissible(WaitCode.BUDGET_SPENT, f"{spent}; the next period begins at {render_time(until)}")
         return None
 
-    def close(self, queue: ClusterQueueState | LocalQueueState, until: float | None) -> None:
-        """Keep new Workloads out of a queue whose budget is spent; or, with None, let them in again."""
-        if self.closed.get(queue) != until:
-            _assign(self.closed, queue, until, True)
-            self._edited_locals |= dict.fromkeys(
-                queue.locals.values() if isinstance(queue, ClusterQueueState) else [queue]
-            )
+    def recheck(self, queue: ClusterQueueState | LocalQueueState) -> None:
+        """Have the next refresh ask again whether its waiting Workloads are admissible."""
+        self._edited_locals |= dict.fromkeys(queue.locals.values() if isinstance(queue, ClusterQueueState) else [queue])
 
     def snapshot(self, tree: CohortTree) -> QueueSnapshot:
         locals_ = [local for queue in tree.queues for local in queue.locals.values()]
@@ -144,10 +137,8 @@ class QueueCache:
         )
 
     def restore(self, snapshot: QueueSnapshot) -> None:
-        """Fill an empty queue cache."""
+        """Call once the snapshot's objects have been applied."""
         self._namespaces, self.history = snapshot.namespaces, snapshot.history
-        for obj in snapshot.objects:
-            self.apply(obj)
         for key, recent_usage in snapshot.recent_usage.items():
             self.locals[key].recent_usage = recent_usage.copy()
 
@@ -181,7 +172,8 @@ class QueueCache:
         queue.spec = spec = obj.spec if obj else ClusterQueueSpec()
         queue.own_problem = inactive.invalid(validation.cluster_queue_problems(obj)) if obj else None
         queue.set_quota(*(([], None) if queue.own_problem else (spec.resource_groups, spec.fair_sharing)))
-        queue.timing = self._read_timing(queue, obj)
+        queue.timing = _timing_of(obj)
+        queue.queueing = STRICT_FIFO if spec.queueing_strategy == "StrictFIFO" else BEST_EFFORT_FIFO
         if obj and obj.metadata.deletion_timestamp:
             queue.own_problem = Inactive(InactiveCode.TERMINATING, "it is being deleted")
         elif spec.stop_policy != "None":
@@ -234,7 +226,7 @@ class QueueCache:
             del before.locals[local.key]
         local.spec = obj.spec if obj else None
         self._edited_locals[local] = None
-        self._read_timing(local, obj)
+        local.timing = _timing_of(obj)
         if obj is None:
             local.recent_usage = None
             self.history.forget(local.key)
@@ -244,15 +236,6 @@ class QueueCache:
         local.weight = max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
         if self._fair_sharing and local.recent_usage is None:
             local.recent_usage = DecayingUsage.restored(self._fair_sharing, obj)
-
-    def _read_timing(self, queue: ClusterQueueState | LocalQueueState, obj: Object | None) -> Timing:
-        annotations = obj.metadata.annotations if obj else {}
-        # The webhook refuses malformed ones. A ClusterQueue that has them all the same is inactive.
-        timing = Timing() if any(timing_problems("", annotations, type(obj).__name__)) else timing_of(annotations)
-        _assign(self.budgeted, queue, timing.budget, True)
-        if timing.budget is None:
-            self.closed.pop(queue, None)
-        return timing
 
     def _resolve(self, queue: ClusterQueueState) -> None:
         spec = queue.spec
@@ -266,6 +249,12 @@ class QueueCache:
         queue.group_of = {name: index for index, group in enumerate(groups) for name in group.covered_resources}
         queue.flavor_names = spec.flavor_names
         queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
+
+
+def _timing_of(obj: Object | None) -> Timing:
+    annotations = obj.metadata.annotations if obj else {}
+    # The webhook refuses malformed ones. A ClusterQueue that has them all the same is inactive.
+    return Timing() if any(timing_problems("", annotations, type(obj).__name__)) else timing_of(annotations)
 
 
 def _assign(table: dict[K, T], key: K, value: T | None, present: bool) -> None:

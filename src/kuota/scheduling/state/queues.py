@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from kuota.api.queues import ClusterQueueSpec, LocalQueueSpec
+from kuota.api.timing import Timing
 from kuota.scheduling.capacity.flavors import Flavor
 from kuota.scheduling.capacity.quota import QuotaPool
 from kuota.scheduling.model.usage import Usage
@@ -11,7 +12,8 @@ from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.pending.active_queues import ActiveQueues
 from kuota.scheduling.pending.admission_fair_sharing import DecayingUsage
 from kuota.scheduling.pending.pending_queue import EquivalenceClass, PendingQueue
-from kuota.scheduling.reasons import Behind, Inactive, MayNotPass, Reason
+from kuota.scheduling.pending.queueing import BEST_EFFORT_FIFO
+from kuota.scheduling.reasons import Inactive, Reason
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class LocalQueueState:
     key: str
     spec: LocalQueueSpec | None = None
     weight: float = 1.0
+    timing: Timing = field(default_factory=Timing)
     recent_usage: DecayingUsage | None = None
     waiting: dict[Entry, None] = field(default_factory=dict)
     reserved: dict[Entry, None] = field(default_factory=dict)
@@ -44,16 +47,11 @@ class ClusterQueueState(QuotaPool):
         self.flavor_names: list[str] = []
         self.admission_fair_sharing = False  # whether its LocalQueues are served by past usage
         self.locals: dict[str, LocalQueueState] = {}
+        self.queueing = BEST_EFFORT_FIFO
         self.pending = PendingQueue()
         self.reserved: dict[Entry, None] = {}  # charged in RESERVED
         self.planned: dict[Entry, None] = {}  # charged in PLANNED
-        self.growers: dict[Entry, None] = {}  # shrunk holders that have run long enough to be restarted
         self.tree = CohortTree(self, [self])
-
-    @property
-    def strict(self) -> bool:
-        """Whether a blocked head holds up the rest. Backfill makes its own exceptions."""
-        return self.spec.queueing_strategy == "StrictFIFO" or self.timing.backfill
 
     @property
     def reclaims(self) -> bool:
@@ -65,7 +63,7 @@ class ClusterQueueState(QuotaPool):
 
     @property
     def behind(self) -> Reason:
-        return (MayNotPass if self.timing.backfill else Behind)(self.name)
+        return self.queueing.behind(self.name)
 
     def head(self) -> EquivalenceClass | None:
         return self.pending.head(self.rank_of)
@@ -82,11 +80,13 @@ class CohortTree:
     root: QuotaPool
     queues: list[ClusterQueueState]
     active: ActiveQueues[ClusterQueueState] = field(default_factory=ActiveQueues)
-    growing: dict[ClusterQueueState, None] = field(default_factory=dict)  # those with growers
-    may_grow: bool = False  # whether those are worth another look
-    preemptors: dict[Entry, ClusterQueueState] = field(default_factory=dict)  # preemptors whose victims are stopping
+    may_have_spare: bool = False  # quota that no waiting Workload can use, which the policies have yet to be offered
+    preemptors: dict[Entry, ClusterQueueState] = field(
+        default_factory=dict
+    )  # those that wait for quota that is set aside
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.
-    # A pair never meets twice, so evictions always come to an end. With each is what the victim had.
+    # Until then neither may preempt the other, so evictions always come to an end.
+    # With each is what the victim had.
     recent_preemptions: dict[frozenset[str], Usage] = field(default_factory=dict)
     now: float = 0  # as of the last cycle
     revisit_at: float = math.inf  # when time alone may change what that cycle decided
