@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from kuota.api import names, validation
+from kuota.api.annotations import ignored_annotations
 from kuota.api.conversion import to_stored
 from kuota.api.crds import KINDS
 from kuota.api.documents import Json, clone
@@ -44,7 +45,7 @@ def accept(sent: Json, model: type[Object] = Object, stored: bool = False) -> tu
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at `$.")
         return None, [f"{field.rstrip('`').replace('[...]', '')}: {problem}" if field else problem]
-    problems = list(validation.object_problems(typed))
+    problems = [*validation.object_problems(typed), *(() if stored else ignored_annotations(obj))]
     return None if problems else typed, problems
 
 

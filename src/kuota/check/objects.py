@@ -6,6 +6,7 @@ import msgspec
 
 from kuota.api import names
 from kuota.api.acceptance import accept, as_sent
+from kuota.api.annotations import ignored_annotations
 from kuota.api.crds import KINDS
 from kuota.api.meta import Model, Object
 from kuota.api.pods import LimitRange, ResourceList, RuntimeClass
@@ -49,4 +50,5 @@ def is_supporting(key: Key) -> bool:
 
 def read(item: Item) -> tuple[Read, list[Finding]]:
     typed, problems = accept(item.obj, _BUILT_IN.get(item.key[:2], Object), stored=item.live)
-    return Read(item, typed), [item.error(problem) for problem in problems]
+    tolerated = ignored_annotations(item.obj) if item.live and typed else ()
+    return Read(item, typed), [*map(item.error, problems), *map(item.warning, tolerated)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 from msgspec import DecodeError, Raw, json
 
-from kuota.api import conversion
+from kuota.api import annotations, conversion
 from kuota.api.documents import Json
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Model
@@ -60,7 +60,8 @@ def admission(judge: Callable[[Request], Awaitable[Verdict]]) -> Handler:
         except DecodeError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         try:
-            verdict = await judge(request)
+            ignored = _ignored_annotations(request)
+            verdict = Verdict(ignored) if ignored else await judge(request)
         except (KuotaError, DecodeError) as error:
             verdict = Verdict([str(error)])
         except Exception as error:
@@ -82,6 +83,12 @@ def admission(judge: Callable[[Request], Awaitable[Verdict]]) -> Handler:
         return _reply("admission.k8s.io/v1", "AdmissionReview", response)
 
     return handle
+
+
+def _ignored_annotations(request: Request) -> list[str]:
+    if annotations.PREFIX.encode() not in bytes(request.object):
+        return []
+    return list(annotations.ignored_annotations(json.decode(request.object), json.decode(request.old_object)))
 
 
 class _Conversion(Model, rename={"wanted": "desiredAPIVersion"}):
