@@ -1,11 +1,13 @@
 """What a Kueue installation consists of, and what would put it back after a move."""
 
+import re
 from typing import NamedTuple
 
 from kuota.api import names, resources
 from kuota.api.config import LeaderElection
 from kuota.api.documents import Json, dig, put
 from kuota.api.errors import KuotaError
+from kuota.api.gates import DISABLE_WAIT_FOR_PODS_READY
 from kuota.api.manifests import read_manifests
 from kuota.api.meta import Resource
 from kuota.install import aggregation, controllers, kinds
@@ -13,6 +15,7 @@ from kuota.install.inventory import listed
 from kuota.kube.client import Client
 
 _CONFIG_KEY = "controller_manager_config.yaml"
+_WAITS_FOR_PODS_SINCE = (0, 19)  # the first version that does so by default, as kuota does
 _OPERANDS = Resource("kueue.openshift.io", "v1", "Kueue", "kueues", False)
 _APPLICATIONS = Resource("argoproj.io", "v1alpha1", "Application", "applications")
 _FLUX = (
@@ -37,12 +40,21 @@ class Kueue(NamedTuple):
         name = election.get("resourceName") or LeaderElection().resource_name
         return election.get("resourceNamespace") or self.namespace, name
 
+    @property
+    def version(self) -> tuple[int, int] | None:
+        """Major and minor, if its image's tag says."""
+        containers = dig(self.deployment, "spec.template.spec.containers", [{}])
+        tag = re.search(r"/kueue:v?(\d+)\.(\d+)\.", containers[0].get("image", ""))
+        return (int(tag[1]), int(tag[2])) if tag else None
+
     def settings_for_kuota(self) -> Json:
         """The same behaviour and Lease, but a certificate and Service of kuota's own."""
         settings = {key: value for key, value in self.settings.items() if key != "internalCertManagement"}
         settings |= {"namespace": self.namespace, "webhook": dict(settings.get("webhook") or {})}
         settings["leaderElection"] = (settings.get("leaderElection") or {}) | {"leaderElect": True}
         put(settings, "webhook.certDir", None)
+        if self.version and self.version < _WAITS_FOR_PODS_SINCE and settings.get("waitForPodsReady") is None:
+            settings["featureGates"] = (settings.get("featureGates") or {}) | {DISABLE_WAIT_FOR_PODS_READY: True}
         return settings
 
 
