@@ -6,4 +6,23 @@ metadata:
 spec:
   config:
     integrations:
-      frameworks: [BatchJob, JobSet, PyTorchJob, RayCluster, RayJob, TrainJob]
+      # An object of a kind that is not listed runs outside quota, even with a queue label.
+      frameworks:
+        - BatchJob
+        - JobSet
+        - TrainJob
+        - PyTorchJob
+        - TFJob
+        - XGBoostJob
+        - PaddleJob
+        - JaxJob
+        - MPIJob
+        - RayCluster
+        - RayJob
+        - Deployment  # These two bring labelled Pods with them.
+        - StatefulSet
+        # kuota cannot queue these, and refuses those with a queue label.
+        - RayService
+        - LeaderWorkerSet
+        - AppWrapper
+        - SparkApplication

@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../controller
+  - default-namespace.yaml
 # The Kueue resource is a file that kuota reads. It is not applied, and its CRD and operator are not needed.
 configMapGenerator:
   - name: kuota-config

@@ -15,6 +15,7 @@ from kuota.api.manifests import read_yaml
 from kuota.api.rendering import render_manifests
 from kuota.files import load_configuration
 from kuota.install.bundle import generated_files
+from kuota.jobs.registry import frameworks_of
 from tests.builders import SHARED, needs_shared
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -37,6 +38,12 @@ def read(*documents):
 def test_deploy_is_up_to_date():
     for name, text in generated_files().items():
         assert (DEPLOY / name).read_text() == text, "run: python -m kuota.install.bundle deploy"
+
+
+def test_on_openshift_every_labelled_kind_is_queued_or_refused_as_elsewhere():
+    files = sorted((DEPLOY / "openshift").glob("[0-9]*.yaml"))
+    shipped, default = (frameworks_of(load_configuration(paths), with_plugins=False) for paths in (files, []))
+    assert (shipped.enabled, shipped.refused) == (default.enabled, default.refused)
 
 
 def test_later_files_go_over_earlier_ones():
