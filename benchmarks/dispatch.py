@@ -13,6 +13,7 @@ import time
 from contextlib import AsyncExitStack
 
 from benchmarks.yardstick import load, running
+from kuota.sandbox.processes import free_port
 
 GROUP = "kueue.x-k8s.io"
 QUEUE = "c0-q0"
@@ -48,11 +49,16 @@ async def connect(manager, workers):
     await asyncio.sleep(3)
 
 
+def own_port():
+    """The three controllers share this host."""
+    return {"visibilityServer": {"bindPort": free_port()}}
+
+
 async def measure(fleet, count):
     boss, _, hands = fleet.partition(":")
     async with AsyncExitStack() as stack:
-        manager = load.Driver(await stack.enter_async_context(running(boss)))
-        workers = [WorkerDriver(await stack.enter_async_context(running(hands or boss))) for _ in range(2)]
+        manager = load.Driver(await stack.enter_async_context(running(boss, own_port())))
+        workers = [WorkerDriver(await stack.enter_async_context(running(hands or boss, own_port()))) for _ in range(2)]
         await asyncio.gather(*(each.queues(cohorts=1, each=1, gpus=100_000) for each in (manager, *workers)))
         await connect(manager.cluster, {f"worker{n}": worker.cluster for n, worker in enumerate(workers)})
         began = time.monotonic()

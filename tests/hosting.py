@@ -20,6 +20,7 @@ def on_loopback(**settings):
     """A Configuration whose listeners are on free loopback ports."""
     return CONFIGURATION | {
         "webhook": {"host": "127.0.0.1", "port": free_port()},
+        "visibilityServer": {"bindPort": free_port()},
         "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
         "metrics": {"bindAddress": "0"},
         "leaderElection": {

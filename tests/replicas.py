@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from kuota.sandbox.control_plane import CONTROLLER
 from kuota.sandbox.processes import Processes
@@ -76,10 +77,10 @@ class Replicas:
     def log(self, host):
         return self._processes.log(host).read_text()
 
-    async def relay(self, reader, writer):
+    async def relay(self, port, reader, writer):
         for host in (self.preferred, self.other(self.preferred)):
             with suppress(OSError):
-                back_reader, back_writer = await asyncio.open_connection(host, self._box.ports["webhook"])
+                back_reader, back_writer = await asyncio.open_connection(host, port)
                 self._connections[host].add(writer)
                 await asyncio.gather(_pipe(reader, back_writer), _pipe(back_reader, writer))
                 self._connections[host].discard(writer)
@@ -104,15 +105,19 @@ def two_replicas(cluster, lease=LEASE, env=None, **faults):
     kubeconfig.write_text(direct.replace(box.plane.url, f"https://127.0.0.1:{proxy.port}"))
     cluster.wait(proxy.start())
 
-    async def close(service):
-        service.close()
+    async def close(listeners):
+        for listener in listeners:
+            listener.close()
         await proxy.stop()
 
     try:
         with Processes() as processes:  # not the sandbox's own, none of which may end
             replicas = Replicas(cluster, processes, kubeconfig, lease, env or {})
             replicas.proxy = proxy
-            service = cluster.wait(asyncio.start_server(replicas.relay, "127.0.0.1", box.ports["webhook"]))
+            service = [
+                cluster.wait(asyncio.start_server(partial(replicas.relay, port), "127.0.0.1", port))
+                for port in (box.ports["webhook"], box.ports["visibility"])
+            ]
             try:
                 for host in HOSTS:
                     replicas.start(host)

@@ -28,6 +28,8 @@ spec:
   ports:
   - name: webhook
     port: 9443
+  - name: visibility
+    port: 8082
   - name: metrics
     port: 8443
 ---
@@ -149,6 +151,8 @@ spec:
         ports:
         - name: webhook
           containerPort: 9443
+        - name: visibility
+          containerPort: 8082
         - name: metrics
           containerPort: 8443
         - name: health
@@ -213,7 +217,7 @@ spec:
   service:
     namespace: kueue-system
     name: kuota
-    port: 9443
+    port: 8082
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
@@ -229,7 +233,7 @@ spec:
   service:
     namespace: kueue-system
     name: kuota
-    port: 9443
+    port: 8082
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
@@ -245,4 +249,4 @@ spec:
   service:
     namespace: kueue-system
     name: kuota
-    port: 9443
+    port: 8082

@@ -1,6 +1,7 @@
 """The ways into a cluster and out of it. The tests share one cluster, and each leaves it without kuota."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def overlay(folder, base, settings):
         shutil.copytree(DEPLOY, folder / "deploy")
         for name in ("crds", "controller"):
             path = folder / f"deploy/controller/{name}.yaml"
-            path.write_text(path.read_text().replace("9443", str(settings["webhook"]["port"])))
+            ports = {"9443": settings["webhook"]["port"], "8082": settings["visibilityServer"]["bindPort"]}
+            path.write_text(re.sub("9443|8082", lambda port: str(ports[port[0]]), path.read_text()))
     (folder / "own").mkdir(exist_ok=True)
     write(folder / "own/90-own.json", settings)
     generator = {"name": "kuota-config", "namespace": NAMESPACE, "behavior": "merge", "files": ["90-own.json"]}
@@ -68,11 +70,16 @@ def test_from_git_on_openshift_and_out_again(cluster, tmp_path):
         inside.create(job("waits", gpus=8))
         assert outside.create(job("free", cpu=1))["spec"]["suspend"] is False
 
-        assert "pods" not in hooked(cluster)
+        outside.create(kueue("LocalQueue", "main", spec={"clusterQueue": "main"}))
+        assert "its jobs run outside quota" in cluster.warnings
+        for local in (obj for obj in read_yaml(DEPLOY / "queues/queues.yaml") if obj["kind"] == "LocalQueue"):
+            assert cluster.create(job("big", gpus=16), local["metadata"]["namespace"], dryRun="All")["spec"]["suspend"]
+
+        assert {"pods", "deployments", "statefulsets", "mpijobs"} <= hooked(cluster)
         resource = tmp_path / "deploy/openshift/20-kueue.yaml"
-        resource.write_text(resource.read_text().replace("BatchJob", "BatchJob, Pod"))
+        resource.write_text(resource.read_text().replace("- MPIJob", ""))
         cluster.kubectl("apply", "-k", own)
-        eventually(lambda: "pods" in hooked(cluster), seconds=60)
+        eventually(lambda: "mpijobs" not in hooked(cluster), seconds=60)
         eventually(lambda: inside.create(pod("gated", gpus=1)), seconds=60)
         assert inside.get("Pod", "gated")["spec"]["schedulingGates"]
 

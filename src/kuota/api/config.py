@@ -26,6 +26,13 @@ class Webhook(Section):
     cert_dir: str = "/tmp/k8s-webhook-server/serving-certs"
 
 
+class VisibilityServer(Section):
+    """The aggregated API. It asks for a client certificate and webhooks must not, so they cannot share a port."""
+
+    bind_address: str = ""  # webhook.host by default
+    bind_port: Port = 8082
+
+
 class Health(Section):
     health_probe_bind_address: str = ":8081"
     readiness_endpoint_name: str = "readyz"
@@ -147,6 +154,7 @@ class Configuration(Section):
     managed_jobs_namespace_selector: LabelSelector | None = None
     feature_gates: dict[str, bool] = {}
     webhook: Webhook = field(default_factory=Webhook)
+    visibility_server: VisibilityServer = field(default_factory=VisibilityServer)
     health: Health = field(default_factory=Health)
     metrics: Metrics = field(default_factory=Metrics)
     tls: Tls = field(default_factory=Tls)
@@ -161,6 +169,10 @@ class Configuration(Section):
     admission_fair_sharing: AdmissionFairSharing | None = None
     resources: ResourceRules = field(default_factory=ResourceRules)
     object_retention_policies: Retention = field(default_factory=Retention)
+
+    @property
+    def visibility_address(self) -> tuple[str, int]:
+        return self.visibility_server.bind_address or self.webhook.host, self.visibility_server.bind_port
 
     @property
     def managed_namespaces(self) -> LabelSelector:

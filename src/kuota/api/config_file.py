@@ -26,7 +26,6 @@ _UNSUPPORTED = {
     "resources.deviceClassMappings": "dynamic resource allocation (DRA)",
     "tls.cipherSuites": "a choice of cipher suites",
     "tls.curvePreferences": "a choice of curves",
-    "visibilityServer": "a port of its own for the visibility API, which is served on webhook.port",
 }
 
 
@@ -146,6 +145,8 @@ def _problems(config: Configuration) -> Iterator[str]:
             split_address(address)
         except ValueError:
             yield f"{field}: {address!r} is not an address, such as :8081"
+    if config.visibility_server.bind_port == config.webhook.port:
+        yield "visibilityServer.bindPort: must differ from webhook.port"
     if config.fair_sharing and config.fair_sharing.preemption_strategies not in (
         ("LessThanOrEqualToFinalShare",),
         ("LessThanInitialShare",),

@@ -151,13 +151,12 @@ class _Controller:
             web.post(hooks.CONVERT_PATH, convert),
             web.post(hooks.JOBS_PATH, admission(job_hook.judge)),
             web.post(hooks.PODS_PATH, admission(judge_running_pod)),
-            web.post(hooks.QUEUES_PATH, admission(QueueHook(self._default_queues).judge)),
+            web.post(hooks.QUEUES_PATH, admission(QueueHook(self._default_queues, self._scope).judge)),
             web.post(hooks.WORKLOADS_PATH, admission(WorkloadHook(self._jobs).judge)),
-            *self._api.serve(self._routes()),
         ]
-        await servers.listen(
-            stack, (config.webhook.host, config.webhook.port), routes, self._tls.listener(ask_for_certificate=True)
-        )
+        await servers.listen(stack, (config.webhook.host, config.webhook.port), routes, self._tls.listener())
+        api = self._api.serve(self._routes())
+        await servers.listen(stack, config.visibility_address, api, self._tls.listener(ask_for_certificate=True))
         self._spawn(aggregation.announce(client))
         scrape = web.get("/metrics", servers.metrics_handler(client, self._metrics.registry))
         await servers.listen(stack, split_address(config.metrics.bind_address), [scrape], self._tls.listener())

@@ -34,11 +34,10 @@ def api_services(namespace: str, service: str, ca_bundle: str = "", port: int = 
     return [API_SERVICES.new(name, spec=spec(name)) for name in NAMES]
 
 
-async def register(client: Client, endpoint: Endpoint) -> None:
-    port = endpoint.port
+async def register(client: Client, endpoint: Endpoint, port: int) -> None:
+    """The API is on the webhooks' host, at another port."""
     if endpoint.url:  # An APIService cannot name a URL, so a Service stands for it.
         parts = urlsplit(endpoint.url)
-        port = parts.port or 443
         if await client.get(SERVICES, endpoint.namespace, endpoint.service) is None:
             await client.create(SERVICES, endpoint.namespace, _alias(endpoint, parts.hostname))
         else:

@@ -34,7 +34,7 @@ async def install_apis(client: Client, config: Configuration, service: Json) -> 
     endpoint = objects.endpoint_of(config, None, await _bundle(client, config))
     await _register_hooks(client, config, endpoint, rbac.username(config.namespace))
     await install_crds(client, objects.definitions(endpoint))
-    await aggregation.register(client, endpoint)
+    await aggregation.register(client, endpoint, config.visibility_server.bind_port)
 
 
 async def install_outside(client: Client, config: Configuration, url: str) -> None:
@@ -47,7 +47,7 @@ async def install_outside(client: Client, config: Configuration, url: str) -> No
     endpoint = objects.endpoint_of(config, url, b64encode(authority).decode())
     await install_crds(client, objects.definitions(endpoint))
     await _register_hooks(client, config, endpoint, await own_username(client))
-    await aggregation.register(client, endpoint)
+    await aggregation.register(client, endpoint, config.visibility_server.bind_port)
 
 
 async def register_self(client: Client, config: Configuration) -> None:

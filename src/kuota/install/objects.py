@@ -37,7 +37,10 @@ def installation(config: Configuration, settings: Json, image: str, with_plugins
         *guard(config.namespace),
         *(_labelled(kind.new(CONFIGURATION_NAME)) for kind in kinds.HOOKS),
         *controller(config, settings, image),
-        *map(_labelled, aggregation.api_services(endpoint.namespace, endpoint.service, port=endpoint.port)),
+        *map(
+            _labelled,
+            aggregation.api_services(endpoint.namespace, endpoint.service, port=config.visibility_server.bind_port),
+        ),
     ]
 
 
@@ -155,7 +158,7 @@ def _pod(config: Configuration, image: str) -> Json:
 def _ports(config: Configuration) -> dict[str, int]:
     addresses = {"metrics": config.metrics.bind_address, "health": config.health.health_probe_bind_address}
     listening = {name: found[1] for name, address in addresses.items() if (found := split_address(address))}
-    return {"webhook": config.webhook.port, **listening}
+    return {"webhook": config.webhook.port, "visibility": config.visibility_server.bind_port, **listening}
 
 
 def _labelled(obj: Json) -> Json:

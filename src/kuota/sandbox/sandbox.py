@@ -32,13 +32,14 @@ _TOKEN_SECONDS = 365 * 24 * 3600
 class Sandbox:
     def __init__(self, processes: Processes, binaries: Path, plane: ControlPlane, client: Client) -> None:
         self.processes, self.binaries, self.plane, self.client = processes, binaries, plane, client
-        self.ports = {name: free_port() for name in ("webhook", "health", "metrics")}
+        self.ports = {name: free_port() for name in ("webhook", "visibility", "health", "metrics")}
         self.config_file = processes.folder / "config.json"
 
     async def install_kuota(self, settings: Json) -> None:
         """`settings` is a Configuration. Its addresses and certificates are replaced by the sandbox's own."""
         document = {"leaderElection": {"leaderElect": False}, **_CONFIGURATION, **settings} | {
             "webhook": {"host": "127.0.0.1", "port": self.ports["webhook"]},
+            "visibilityServer": {"bindPort": self.ports["visibility"]},
             "health": {"healthProbeBindAddress": f"127.0.0.1:{self.ports['health']}"},
             "metrics": (settings.get("metrics") or {}) | {"bindAddress": f"127.0.0.1:{self.ports['metrics']}"},
             "internalCertManagement": {"enable": True},

@@ -50,7 +50,7 @@ def test_only_the_front_proxy_may_say_who_calls(cluster, space):
     space.queue(0)
     folder, http = cluster.box.processes.folder, requests.Session()
     http.trust_env, http.verify = False, cluster.webhook_authority()
-    url = f"https://127.0.0.1:{cluster.box.ports['webhook']}{VISIBILITY}v1beta2/clusterqueues/{space.own('main')}"
+    url = f"https://127.0.0.1:{cluster.box.ports['visibility']}{VISIBILITY}v1beta2/clusterqueues/{space.own('main')}"
     url += "/pendingworkloads"
     admin = {"X-Remote-User": "someone", "X-Remote-Group": "system:masters"}
     proxy = (folder / "front-proxy-tls.crt", folder / "front-proxy-tls.key")
@@ -61,6 +61,15 @@ def test_only_the_front_proxy_may_say_who_calls(cluster, space):
     assert http.get(url, headers={"X-Kuota-Replica": "wrong", "X-Kuota-User": "{}"}).status_code == 401
     with pytest.raises(requests.ConnectionError):
         http.get(url, headers=admin, cert=(folder / "tls.crt", folder / "tls.key"))
+
+
+def test_webhooks_answer_an_api_server_that_shows_a_certificate_of_its_own(cluster):
+    folder, http = cluster.box.processes.folder, requests.Session()
+    http.trust_env, http.verify = False, cluster.webhook_authority()
+    review = {"request": {"uid": "1", "desiredAPIVersion": "kueue.x-k8s.io/v1beta2", "objects": []}}
+    url = f"https://127.0.0.1:{cluster.box.ports['webhook']}/convert"
+    reply = http.post(url, json=review, cert=(folder / "tls.crt", folder / "tls.key"))
+    assert reply.json()["response"]["result"] == {"status": "Success"}
 
 
 def test_discovery_and_namespace_deletion_work_right_after_a_restart(cluster):

@@ -32,7 +32,7 @@ class Scope:
         return (
             self.selects(type(job), job.meta.labels)
             and not job.exempt
-            and await self._namespace_is_managed(job.meta.namespace)
+            and await self.namespace_is_managed(job.meta.namespace)
             and not await self.queued_ancestor(job.meta)
         )
 
@@ -57,7 +57,7 @@ class Scope:
                 return parent
         return None
 
-    async def _namespace_is_managed(self, name: str) -> bool:
+    async def namespace_is_managed(self, name: str) -> bool:
         namespaces = self._caches.namespaces
         namespace = namespaces.get("", name) or await namespaces.fetch("", name)
         return namespace is not None and self._selector.matches(namespace.metadata.labels)

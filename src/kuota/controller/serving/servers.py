@@ -1,4 +1,4 @@
-"""The controller's listeners: webhooks, probes and metrics."""
+"""The controller's listeners: webhooks, the aggregated API, probes and metrics."""
 
 import os
 import socket
@@ -24,11 +24,11 @@ def pod_ip() -> str:
 
 
 def own_address(config: Configuration) -> str:
-    """Where other replicas reach the webhook port."""
-    host = config.webhook.host
+    """Where other replicas reach the aggregated API."""
+    host, port = config.visibility_address
     if host in ("", "0.0.0.0", "::"):
         host = pod_ip() or socket.gethostname()
-    return f"[{host}]:{config.webhook.port}" if ":" in host else f"{host}:{config.webhook.port}"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 async def listen(

@@ -9,13 +9,18 @@ from kuota.api.conversion import to_stored
 from kuota.api.crds import KINDS
 from kuota.api.meta import Object
 from kuota.api.queues import LocalQueue
+from kuota.controller.cluster.scope import Scope
 from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.serving.webhooks.review import Request, Verdict
 
+_NOT_MANAGED = (
+    "managedJobsNamespaceSelector leaves this namespace out, so its jobs run outside quota, whatever their label"
+)
+
 
 class QueueHook:
-    def __init__(self, default_queues: DefaultQueues) -> None:
-        self._default_queues = default_queues
+    def __init__(self, default_queues: DefaultQueues, scope: Scope) -> None:
+        self._default_queues, self._scope = default_queues, scope
 
     async def judge(self, request: Request) -> Verdict:
         model = KINDS[request.kind.kind].model
@@ -33,7 +38,8 @@ class QueueHook:
             and not (problems or request.dry_run)
         ):
             await self._default_queues.expect(request.namespace)
-        return Verdict(problems)
+        useless = model is LocalQueue and not await self._scope.namespace_is_managed(request.namespace)
+        return Verdict(problems, warnings=[_NOT_MANAGED] * useless)
 
 
 def _read(raw: Raw, model: type[Object]) -> Object:
