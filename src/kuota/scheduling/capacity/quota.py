@@ -5,7 +5,6 @@ stopping. PLANNED is what will be taken once they have gone and their preemptors
 Victims are chosen in PLANNED, so that none is promised twice; an admission must fit in both.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -85,8 +84,9 @@ class QuotaPool:
                 used = pool.used[kind]
                 before = used.get(fr, 0)
                 used[fr] = after = before + change
-                if kind == PLANNED and (after > (quota := pool.quota.get(fr, math.inf)) or before > quota):
-                    pool.borrowed[fr[1]] += int(max(after, quota) - max(before, quota))
+                if kind == PLANNED and (quota := pool.quota.get(fr)) is not None and (after > quota or before > quota):
+                    # This is the scheduler's innermost loop, where two calls of max() cost too much.
+                    pool.borrowed[fr[1]] += (after if after > quota else quota) - (before if before > quota else quota)
                     pool.known_share = None
                 if kept := pool.kept.get(fr):
                     change = max(after - kept, 0) - max(before - kept, 0)
@@ -115,7 +115,7 @@ class QuotaPool:
         from_above = self.parent.free(fr, kind)
         if (limit := self.borrowing_limit.get(fr)) is not None:
             from_above = min(from_above, self.quota[fr] + limit - max(used, kept))
-        return max(kept - used, 0) + from_above
+        return from_above + kept - used if kept > used else from_above
 
     def fits(self, usage: Usage, kind: int) -> bool:
         return all(amount <= self.free(fr, kind) for fr, amount in usage.items() if amount)
