@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from kuota.api.quantity import units
-from kuota.scheduling.model.decisions import Admit, Preempt
+from kuota.scheduling.model.decisions import Admit, Wait
 from kuota.scheduling.model.shapes import Shapes
 from tests.builders import GPU, cluster_queue, group, kueue
 from tests.scheduling.world import World
@@ -103,6 +103,11 @@ class RandomWorld(World):
                 self.infos[name] = info._replace(shapes=Shapes(shapes), grow_after=rng.choice([None, 0, 5]))
             self.scheduler.submit(self.infos[name])
             self.settle()
+        elif roll < 0.64 and self.running:
+            name = rng.choice(sorted(self.running))
+            self.infos[name] = self.infos[name]._replace(priority=self.infos[name].priority - 1)
+            self.scheduler.reserve(self.infos[name], self.running[name], self.now)
+            self.settle()
         elif roll < 0.93 and self.infos:
             self.end(rng.choice(sorted(self.infos)))
         else:
@@ -175,20 +180,29 @@ class RandomWorld(World):
                 request = {(flavor["name"], resource): each * fewest for resource, each in pods.requests}
                 assert not self.allowed(queue, request), f"{name} could start on {flavor['name']}"
 
-    def check_nobody_was_left_asleep(self):
-        """Trying every queue again may find new victims, but no room that was there all along."""
+    def moves_on_waking(self, freed):
+        """What is started or stopped when every tree is told of a release. None has every queue tried again."""
+        scheduler, moves = self.scheduler, []
+        trees = {queue.tree: None for queue in scheduler.view.cluster_queues.values()}
+        for tree in trees:
+            scheduler._state.wake(tree, freed)
+        while scheduler.has_work(self.now) or any(tree.active.throttle.deferred for tree in trees):
+            self.now += not scheduler.has_work(self.now)  # to the throttle's next tick
+            for decision in scheduler.step(self.now):
+                self.decided(decision)
+                moves += [] if isinstance(decision, Wait) else [decision]
+        return moves
+
+    def check_no_wake_up_was_lost(self):
+        """Trying every queue again changes nothing, neither by admission nor by preemption."""
         if self.stopping:  # The next release is at hand.
             return
-        scheduler = self.scheduler
-        for queue in scheduler.view.cluster_queues.values():
-            scheduler._state.wake(queue.tree)
-        decisions = []
-        while scheduler.has_work(self.now):
-            decisions += scheduler.step(self.now)
-        for decision in decisions:
-            self.decided(decision)
-        moves = [decision for decision in decisions if isinstance(decision, Admit | Preempt)]
-        assert not moves or any(isinstance(move, Preempt) for move in moves), moves
+        # As in Kueue, the victims that an admission has made are looked for only at the next release. So first comes
+        # a release of nothing. It may preempt, but may not find room that was there all along.
+        if moves := self.moves_on_waking(freed={}):
+            assert not isinstance(moves[0], Admit), moves
+        else:
+            assert self.moves_on_waking(freed=None) == []
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -202,7 +216,7 @@ def test_random_events_keep_every_promise(seed):
             world.slow = True
         world.check_nothing_waits_in_vain()
         if number % 3 == 0:
-            world.check_nobody_was_left_asleep()
+            world.check_no_wake_up_was_lost()
 
 
 @pytest.mark.parametrize("seed", range(20))
