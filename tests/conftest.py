@@ -5,28 +5,38 @@ from hypothesis import settings
 
 from tests.builders import SHARED
 from tests.harness import Cluster, Space, real_crds
+from tests.real_operators import real_operators
 from tests.witness import Witness
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 _numbers = itertools.count()
+_OPERATOR_GROUPS = ("kubeflow.org", "trainer.kubeflow.org", "jobset.x-k8s.io", "ray.io")
 
 
 @pytest.fixture(scope="session")
 def shared_cluster():
     """On the operators' real CRDs where those are at hand, and otherwise on the sandbox's stand-ins."""
-    groups = ("kubeflow.org", "trainer.kubeflow.org", "jobset.x-k8s.io", "ray.io", "autoscaling.x-k8s.io")
-    with Cluster(crds=real_crds(*groups) if SHARED.is_dir() else None) as cluster:
+    with Cluster(crds=real_crds(*_OPERATOR_GROUPS, "autoscaling.x-k8s.io") if SHARED.is_dir() else None) as cluster:
+        yield cluster.furnish()
+
+
+@pytest.fixture(scope="session")
+def cluster_with_real_operators():
+    with Cluster(crds=real_crds(*_OPERATOR_GROUPS), operator=False) as cluster, real_operators(cluster):
         yield cluster.furnish()
 
 
 @pytest.fixture
-def cluster(shared_cluster, request):
+def cluster(request):
+    """The parameter comes from `under_both_operators`."""
+    real = getattr(request, "param", None) == "real"
+    shared = request.getfixturevalue("cluster_with_real_operators" if real else "shared_cluster")
     marker = request.node.get_closest_marker("settings")
-    shared_cluster.configure(marker.kwargs if marker else {})
-    before = len(shared_cluster.log())
-    yield shared_cluster
-    log = shared_cluster.log()[before:]
+    shared.configure(marker.kwargs if marker else {})
+    before = len(shared.log())
+    yield shared
+    log = shared.log()[before:]
     print(log)
     assert "Traceback" not in log
 

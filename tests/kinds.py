@@ -13,9 +13,9 @@ def replicas(count, name="main", **limits):
     return {"replicas": count, "template": pods}
 
 
-def kubeflow(kind, field, roles, version="v1"):
+def kubeflow(kind, field, container, roles, version="v1"):
     def build(name, **meta):
-        spec = {field: {role: replicas(count, gpus=1) for role, count in roles.items()}}
+        spec = {field: {role: replicas(count, container, gpus=1) for role, count in roles.items()}}
         return manifest(f"kubeflow.org/{version}", kind, spec, name, **meta)
 
     return build
@@ -103,11 +103,11 @@ KINDS = {
     **{
         kind: lambda name, build=kubeflow(kind, *how), **meta: [build(name, **meta)]  # noqa: B008
         for kind, how in {
-            "TFJob": ("tfReplicaSpecs", {"Chief": 1, "Worker": 1}),
-            "XGBoostJob": ("xgbReplicaSpecs", {"Master": 1, "Worker": 1}),
-            "PaddleJob": ("paddleReplicaSpecs", {"Worker": 2}),
-            "JAXJob": ("jaxReplicaSpecs", {"Worker": 2}),
-            "MPIJob": ("mpiReplicaSpecs", {"Launcher": 1, "Worker": 1}, "v2beta1"),
+            "TFJob": ("tfReplicaSpecs", "tensorflow", {"Chief": 1, "Worker": 1}),
+            "XGBoostJob": ("xgbReplicaSpecs", "xgboost", {"Master": 1, "Worker": 1}),
+            "PaddleJob": ("paddleReplicaSpecs", "paddle", {"Worker": 2}),
+            "JAXJob": ("jaxReplicaSpecs", "jax", {"Worker": 2}),
+            "MPIJob": ("mpiReplicaSpecs", "mpi", {"Launcher": 1, "Worker": 1}, "v2beta1"),
         }.items()
     },
     "JobSet": lambda name, **meta: [jobset(name, **meta)],

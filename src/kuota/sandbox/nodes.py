@@ -22,6 +22,7 @@ FAIL = "kuota.dev/sandbox-fail"
 GPU_NODE = {"cpu": "96", "memory": "1Ti", "ephemeral-storage": "10Ti", "nvidia.com/gpu": "8"}
 _POOLS = {"on-demand": "NVIDIA-A100-SXM4-80GB", "spot": "NVIDIA-L40S"}
 _DEFAULT_RUN_SECONDS = 30.0
+_SLEEP = re.compile(r"\bsleep (\d{1,9}|infinity)s?\b(?![\s;]*done)")  # but not the pause in a polling loop
 
 
 async def add_node(client: Client, name: str, labels: dict[str, str], capacity: dict[str, str]) -> None:
@@ -100,7 +101,7 @@ def _default_run_time(pod: Json) -> float:
     if pod["spec"]["restartPolicy"] == "Always":
         return math.inf
     first = pod["spec"]["containers"][0]
-    sleep = re.search(r"\bsleep (\d{1,9}|infinity)s?\b", " ".join(dig(first, "command", []) + dig(first, "args", [])))
+    sleep = _SLEEP.search(" ".join(dig(first, "command", []) + dig(first, "args", [])))
     return float(sleep[1]) if sleep else _DEFAULT_RUN_SECONDS
 
 

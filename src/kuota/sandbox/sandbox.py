@@ -24,6 +24,7 @@ from kuota.sandbox.control_plane import CONTROLLER, ControlPlane
 from kuota.sandbox.nodes import Kubelet, add_gpu_nodes
 from kuota.sandbox.processes import Processes, free_port
 from kuota.sandbox.simulated_operator import Operator, job_crds, stand_in_crd
+from kuota.sandbox.simulated_trainer import trainer_webhook
 
 _CONFIGURATION = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
 _TOKEN_SECONDS = 365 * 24 * 3600
@@ -106,6 +107,7 @@ async def sandbox(
         if operator:
             informers.append(await start_autoscaler(box.client, work))
             informers += Operator(box.client, pods, work).informers.values()
+            await stack.enter_async_context(trainer_webhook(box.client, box.processes.folder))
         for informer in informers:
             stack.callback(asyncio.create_task(informer.run()).cancel)
         stack.push_async_callback(work.close)

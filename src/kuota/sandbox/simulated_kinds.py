@@ -1,177 +1,112 @@
-"""How the simulated operator reads each kind of job, and reports on it.
+"""What the simulated controllers of all kinds of job have in common.
 
-This reads job specs by itself, not through kuota's adapters, so that it can catch their mistakes.
+They read job specs by themselves, not through kuota's adapters, so that they can catch the adapters' mistakes.
 """
 
+import time
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from kuota.api.documents import Json, clone, dig, reach
-from kuota.api.meta import Resource
+from kuota.api.documents import Json, clone, dig, reach, to_json
+from kuota.api.meta import Metadata, OwnerReference, Packed, Resource
+from kuota.api.resources import JOBS
+from kuota.api.times import render_time
+from kuota.kube.informer import Informer
+from kuota.sandbox.nodes import RUN_FOR
 
-RUNTIME_KINDS = (
-    Resource("trainer.kubeflow.org", "v1alpha1", "TrainingRuntime", "trainingruntimes"),
-    Resource("trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False),
-)
-Phases = Mapping[str, Counter[str]]  # how many of each role's pods are in each phase
-
-
-class PodRole(NamedTuple):
-    name: str
-    pods: int
-    template: Json
-    decisive: bool = True  # whether the job lasts until these pods end; the others run until it does
+SIMULATED = "kuota.dev/simulated"
+_SCRIPT_PREFIX = "kuota.dev/sandbox-"
 
 
-class Kind(ABC):
-    def __init__(self, group: str, version: str, kind: str) -> None:
-        self.resource = Resource(group, version, kind, f"{kind.lower()}s")
+class Children:
+    """The objects that one job controls."""
 
-    def suspended(self, spec: Json) -> bool:
-        return bool(spec.get("suspend") or dig(spec, "runPolicy.suspend"))
+    def __init__(
+        self,
+        kind: Resource,
+        job: Metadata,
+        informers: Mapping[Resource, Informer[Packed]],
+        names: set[tuple[Resource, str]],
+    ) -> None:
+        self.owner = to_json(OwnerReference(kind.api_version, kind.kind, job.name, job.uid, True, True))
+        self._namespace, self._informers = job.namespace, informers
+        self._cached = {(r, name): child for r, name in names if (child := informers[r].get(job.namespace, name))}
+
+    def get(self, resource: Resource, name: str) -> Json | None:
+        child = self._cached.get((resource, name))
+        return child.unpack() if child else None
+
+    def of(self, resource: Resource) -> dict[str, Json]:
+        return {name: child.unpack() for (kind, name), child in self._cached.items() if kind == resource}
+
+    async def ensure(self, resource: Resource, name: str, body: Json) -> None:
+        """Create it unless it exists. One that exists is left as it is, whatever `body` says."""
+        if (resource, name) not in self._cached:
+            child = resource.new(name) | clone(body)
+            reach(child, "metadata").update(name=name, ownerReferences=[self.owner])
+            reach(child, "metadata.labels")[SIMULATED] = "true"
+            self._cached[resource, name] = await self._informers[resource].create(self._namespace, child)
+
+    async def patch(self, resource: Resource, name: str, patch: Json, subresource: str = "") -> None:
+        meta = self._cached[resource, name].metadata
+        self._cached[resource, name] = await self._informers[resource].patch(meta, patch, subresource)
+
+    async def delete(self, resource: Resource, *names: str) -> None:
+        for name in names:
+            if (child := self._cached.get((resource, name))) and not child.metadata.deletion_timestamp:
+                await self._informers[resource].delete(child.metadata)
+
+
+class Controller(ABC):
+    resource: Resource
 
     @abstractmethod
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]: ...
-
-    @abstractmethod
-    def status(self, state: str, roles: list[PodRole], phases: Phases) -> Json:
-        """`state` is Suspended, Suspending, Starting, Running, Succeeded or Failed."""
-
-    def ended(self, status: Json) -> bool:
-        ends = ("Succeeded", "Failed", "Complete", "Completed")
-        conditions = dig(status, "conditions", [])
-        return status.get("jobDeploymentStatus") in ends or any(
-            c["type"] in ends and c["status"] == "True" for c in conditions
-        )
+    async def reconcile(self, job: Json, children: Children) -> float | None:
+        """Bring the children into line, and edit job["status"]. Returns the seconds until it must run again."""
 
 
-def _conditions(kind: str) -> list[Json]:
-    return [{"type": kind, "status": "True", "reason": "Simulated", "message": f"The job is {kind}"}]
+def pod_template(job: Json, template: Json, restart_policy: str) -> Json:
+    """With the job's own `kuota.dev/sandbox-*` annotations. A pod that always restarts is a server, and never ends."""
+    pod = clone(template)
+    annotations = reach(pod, "metadata")["annotations"] = script_of(job) | dig(pod, "metadata.annotations", {})
+    if restart_policy == "Always":
+        annotations.pop(RUN_FOR, None)
+    reach(pod, "spec")["restartPolicy"] = restart_policy
+    return pod
 
 
-def _alive(phases: Counter[str]) -> int:
-    return phases["Pending"] + phases["Running"]
+def script_of(job: Json) -> Json:
+    return {key: value for key, value in dig(job, "metadata.annotations", {}).items() if key.startswith(_SCRIPT_PREFIX)}
 
 
-class Kubeflow(Kind):
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]:
-        replicas: Json = next((value for key, value in spec.items() if key.endswith("ReplicaSpecs")), {})
-        leader = next((name for name in ("Launcher", "Chief", "Master") if name in replicas), "Worker")
-        return [PodRole(name, dig(r, "replicas", 1), r["template"], name == leader) for name, r in replicas.items()]
-
-    def status(self, state: str, roles: list[PodRole], phases: Phases) -> Json:
-        shown = {"Starting": "Created", "Suspending": "Suspended"}.get(state, state)
-        counts = {r.name: {"active": _alive(phases[r.name]), "succeeded": phases[r.name]["Succeeded"]} for r in roles}
-        return {"conditions": _conditions(shown), "replicaStatuses": counts}
+def add_env(container: Json, variables: Mapping[str, object]) -> None:
+    """At the end, where they outrank the user's own of the same name."""
+    container["env"] = [*dig(container, "env", []), *({"name": k, "value": str(v)} for k, v in variables.items())]
 
 
-class JobSet(Kind):
-    success, status_field = "Completed", "replicatedJobsStatus"
-
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]:
-        """One role for each Job."""
-        return [
-            PodRole(
-                f"{job['name']}-{index}",
-                dig(job, "template.spec.parallelism", 1),
-                dig(job, "template.spec.template"),
-            )
-            for job in dig(spec, "replicatedJobs", [])
-            for index in range(dig(job, "replicas", 1))
-        ]
-
-    def status(self, state: str, roles: list[PodRole], phases: Phases) -> Json:
-        counts: dict[str, Counter[str]] = {}
-        for role in roles:
-            pods = phases[role.name]
-            counts.setdefault(role.name.rpartition("-")[0], Counter()).update(
-                active=int(_alive(pods) > 0),
-                ready=int(pods["Running"] > 0 and pods["Running"] + pods["Succeeded"] == role.pods),
-                succeeded=int(pods["Succeeded"] == role.pods),
-                failed=int(pods["Failed"] > 0),
-                suspended=int(state == "Suspended"),
-            )
-        shown = {"Succeeded": self.success, "Failed": "Failed", "Suspended": "Suspended"}.get(state)
-        conditions = _conditions(shown) if shown else None
-        return {
-            "conditions": conditions,
-            self.status_field: [{"name": name, **n} for name, n in counts.items()],
-        }
+def phase(pod: Json) -> str:
+    return str(dig(pod, "status.phase"))
 
 
-class TrainJob(JobSet):
-    success, status_field = "Complete", "jobsStatus"
-
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]:
-        jobset = clone(dig(runtime, "template.spec", {}))
-        trainer = dig(spec, "trainer", {})
-        patches = [
-            job
-            for p in dig(spec, "runtimePatches", [])
-            for job in dig(p, "trainingRuntimeSpec.template.spec.replicatedJobs", [])
-        ]
-        for job in dig(jobset, "replicatedJobs", []):
-            pod = reach(job, "template.spec.template")
-            for patch in (dig(p, "template.spec.template", {}) for p in patches if p["name"] == job["name"]):
-                for path in ("metadata.labels", "metadata.annotations", "spec.nodeSelector"):
-                    reach(pod, path).update(dig(patch, path, {}))
-                pod["spec"]["tolerations"] = dig(patch, "spec.tolerations") or dig(pod, "spec.tolerations", [])
-            if "trainer" in dig(job, "template.metadata.labels", {}).values():
-                job["template"]["spec"]["parallelism"] = trainer.get("numNodes") or dig(runtime, "mlPolicy.numNodes", 1)
-                for container in (c for c in pod["spec"]["containers"] if c["name"] == "node"):
-                    container.update({key: trainer[key] for key in ("image", "command", "args") if key in trainer})
-                    for part, amounts in dig(trainer, "resourcesPerNode", {}).items():
-                        reach(container, f"resources.{part}").update(amounts)
-        return super().roles(jobset, runtime)
+def is_true(obj: Json | None, *condition_types: str) -> bool:
+    """Whether any of these conditions is."""
+    return any(c["type"] in condition_types and c["status"] == "True" for c in dig(obj, "status.conditions", []))
 
 
-class RayCluster(Kind):
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]:
-        roles = [PodRole("head", 1, dig(spec, "headGroupSpec.template"), decisive=False)]
-        for group in dig(spec, "workerGroupSpecs", []):
-            _, replicas, _ = sorted(
-                (dig(group, "minReplicas", 0), dig(group, "replicas", 0), dig(group, "maxReplicas", 2**31))
-            )
-            roles.append(PodRole(group["groupName"], replicas * dig(group, "numOfHosts", 1), group["template"], False))
-        return roles
-
-    def status(self, state: str, roles: list[PodRole], phases: Phases) -> Json:
-        return {"state": {"Running": "ready", "Suspending": "ready", "Suspended": "suspended"}.get(state)}
+def set_condition(job: Json, kind: str, value: bool, reason: str = "Simulated") -> None:
+    conditions = job["status"]["conditions"] = dig(job, "status.conditions", [])
+    wanted = {"type": kind, "status": str(value), "reason": reason, "message": "Set by the simulated operator"}
+    if not any(wanted.items() <= condition.items() for condition in conditions):
+        others = [condition for condition in conditions if condition["type"] != kind]
+        conditions[:] = [*others, wanted | {"lastTransitionTime": render_time(time.time())}]
 
 
-class RayJob(RayCluster):
-    def roles(self, spec: Json, runtime: Json) -> list[PodRole]:
-        if not spec.get("rayClusterSpec"):
-            return []
-        head, *workers = super().roles(spec["rayClusterSpec"], runtime)
-        if dig(spec, "submissionMode", "K8sJobMode") != "K8sJobMode":
-            return [head._replace(decisive=True), *workers]
-        container = {
-            "name": "submitter",
-            "image": "ray",
-            "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}},
-        }
-        return [
-            head,
-            *workers,
-            PodRole("submitter", 1, spec.get("submitterPodTemplate") or {"spec": {"containers": [container]}}),
-        ]
-
-    def status(self, state: str, roles: list[PodRole], phases: Phases) -> Json:
-        return {
-            "jobDeploymentStatus": {"Starting": "Initializing", "Succeeded": "Complete"}.get(state, state),
-            "jobStatus": state.upper() if state in ("Running", "Succeeded", "Failed") else None,
-            "rayClusterStatus": super().status(state, roles, phases),
-        }
+async def resume_job(children: Children, name: str, template_patch: Json) -> None:
+    """The API server lets a Job's scheduling directives change only while it has no start time."""
+    if dig(children.get(JOBS, name), "status.startTime"):
+        await children.patch(JOBS, name, {"status": {"startTime": None}}, "status")
+    await children.patch(JOBS, name, {"spec": {"suspend": False, "template": template_patch}})
 
 
-KINDS = (
-    *(Kubeflow("kubeflow.org", "v1", kind) for kind in ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob")),
-    Kubeflow("kubeflow.org", "v2beta1", "MPIJob"),
-    JobSet("jobset.x-k8s.io", "v1alpha2", "JobSet"),
-    TrainJob("trainer.kubeflow.org", "v1alpha1", "TrainJob"),
-    RayCluster("ray.io", "v1", "RayCluster"),
-    RayJob("ray.io", "v1", "RayJob"),
-)
+def labels_and_annotations(template: Json) -> Json:
+    return {key: dig(template, f"metadata.{key}", {}) for key in ("labels", "annotations")}

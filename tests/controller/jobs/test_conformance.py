@@ -9,6 +9,7 @@ from kuota.jobs.registry import BUILT_IN
 from tests.builders import GPU, KUEUE, PREEMPTING, group, job
 from tests.harness import Refused, condition, eventually, stays
 from tests.kinds import KINDS
+from tests.real_operators import under_both_operators
 
 SERVERS = ("RayCluster", "Deployment", "StatefulSet")
 
@@ -17,6 +18,7 @@ def test_every_adapter_is_covered():
     assert {adapter.__name__.removeprefix("Batch") for adapter in BUILT_IN} <= KINDS.keys()
 
 
+@under_both_operators
 @pytest.mark.parametrize("kind", KINDS)
 def test_life_story(space, kind):
     def quota(flavor, gpus):
@@ -31,7 +33,8 @@ def test_life_story(space, kind):
         ]
 
     def requested():
-        each = [pod_requests(convert(pod["spec"], PodSize)) for pod in live()]
+        # The small init containers that training-operator and KubeRay add to workers are not charged.
+        each = [pod_requests(convert(pod["spec"] | {"initContainers": []}, PodSize)) for pod in live()]
         names = {name for requests in each for name in requests}
         return {name: render(name, to_units(name, sum(requests.get(name, 0) for requests in each))) for name in names}
 
@@ -75,7 +78,7 @@ def test_life_story(space, kind):
     runs_on("on-demand")
 
     if kind not in SERVERS:
-        space.finish("subject-submitter" if kind == "RayJob" else "subject")
+        space.finish("subject")
         eventually(space.usage, {})
         assert {condition(w, "Finished") for w in space.workloads("subject")} >= {("True", "Succeeded")}
         stays(lambda: space.pods("subject", "Succeeded"), seconds=0.2)

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from kuota.sandbox.simulated_operator import OPERATOR_PAUSED
 from tests.builders import GPU, KUEUE, job, kueue, template
 from tests.harness import Refused, condition, eventually, message, stays
 from tests.kinds import (
@@ -136,7 +137,7 @@ def test_a_trainjob_waits_for_its_runtime(space):
 
 def test_a_trainjob_is_charged_for_trainers_snapshot_not_for_the_edited_runtime(space):
     space.create(runtime(nodes=1, gpus=1))
-    parent = space.create(trainjob("a", trainer={}))
+    parent = space.create(trainjob("a", trainer={}, annotations={OPERATOR_PAUSED: "true"}))
     assert counts(space.workload("a")) == {"node": 1}
     snapshot = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a-runtime-snapshot"}}
     space.create(owned_by(parent, snapshot | {"data": {"runtime": yaml.safe_dump(runtime(nodes=4, gpus=2))}}))
@@ -146,7 +147,7 @@ def test_a_trainjob_is_charged_for_trainers_snapshot_not_for_the_edited_runtime(
 
 
 def test_a_trainjob_whose_runtime_is_deleted_says_so_and_lets_others_run(space):
-    space.create(runtime(gpus=2), trainjob("a", trainer={}))
+    space.create(runtime(gpus=2), trainjob("a", trainer={}, annotations={OPERATOR_PAUSED: "true"}))
     space.workload("a")
     space.delete("TrainingRuntime", "torch")
     space.create(job("behind", gpus=2))
@@ -201,7 +202,7 @@ def test_l4_a_jobset_that_misses_its_recovery_is_requeued(space):
     space.create(jobset("a"))
     eventually(lambda: space.state("a", "PodsReady"), ("True", "Started"))
     with space.cluster.failing(space, "pods", "true", ["CREATE"]):
-        space.delete("Pod", "a-workers-0-0")
+        space.delete("Pod", space.pods("a-workers-0")[0]["metadata"]["name"])
         eventually(lambda: "admission" not in space.workload("a")["status"])
         assert [space.state("a", kind)[0] for kind in ("Evicted", "Admitted", "QuotaReserved")] == [
             "True",
