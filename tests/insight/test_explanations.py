@@ -88,7 +88,7 @@ def test_an_owner_is_told_the_size_at_which_it_can_take_its_quota_back():
 def test_a_spent_budget_says_when_it_starts_again():
     world = World(annotated(cluster_queue("a", 4), budget="500 GPU-hours/week"))
     until = int(time.time()) + 86_400
-    world.sync.scheduler.budgets.close("a", until)
+    world.sync.loop.budgets.close("a", until)
     world.submit("a", "it", gpus=1)
     assert "ClusterQueue a has spent its budget" in world.text("a", "it")
     assert world.explain("a", "it").start.time == world.overview().waiting[0].start.time == render_time(until)
@@ -196,13 +196,13 @@ def test_other_ways_to_wait(queue, options, expected):
 def test_an_admission_that_the_api_server_refused():
     world = World(cluster_queue("a", 1))
     world.submit("a", "it", gpus=2)
-    world.sync.set_aside(world.caches.workloads.get("a", "it"), "a policy says no")
+    world.sync.workloads.set_aside(world.caches.workloads.get("a", "it"), "a policy says no")
     assert "Its admission could not be written: a policy says no" in world.text("a", "it")
 
 
 def test_a_sizer_that_has_not_answered(monkeypatch):
     world = World(cluster_queue("a", 4))
-    monkeypatch.setattr(world.sync.infos.sizing, "offers", lambda _: None)
+    monkeypatch.setattr(world.sizing, "offers", lambda _: None)
     world.submit("a", "it", gpus=1, annotations={"kuota.dev/sizer": "slow", "kuota.dev/leeway": "{}"})
     assert "Its sizer is working out its shapes" in world.text("a", "it")
 
@@ -231,7 +231,7 @@ def test_before_submission():
     assert parse_time(waits.start.time) == pytest.approx(time.time() + 3600, abs=30)
     assert "It has no label kueue.x-k8s.io/queue-name" in world.preview("a", job("x", None, gpus=1)).details[0]
     assert world.preview("a", job("x", "a", "typo")).details == ["WorkloadPriorityClass typo does not exist."]
-    assert world.runs("a", "runs") and len(world.sync.scheduler.view.entries) == 1
+    assert world.runs("a", "runs") and len(world.sync.loop.view.entries) == 1
 
 
 JUNK = st.sampled_from([None, [], {}, "x", -1, 1.5, True, [1], [{}], {"a": None}])

@@ -1,23 +1,27 @@
-"""The real sync and Explainer, fed from manifests instead of a cluster."""
+"""The real SchedulerSync and Explainer, fed from manifests instead of a cluster."""
 
 import asyncio
 import time
 
 from msgspec import json
+from msgspec.structs import replace
 
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.checks.multicluster.pins import PinPlugin
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
 from kuota.controller.explain.explainer import Explainer
+from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.registry import frameworks_of
 from kuota.scheduling.model.decisions import Admit, Preempt
+from kuota.scheduling.model.requests import RequestCalculator
 from tests.builders import kueue, workload
 from tests.scheduling.world import configuration
 
@@ -29,9 +33,11 @@ class World:
         self._config, self._loop = configuration(**settings), asyncio.new_event_loop()
         frameworks, self.caches = frameworks_of(self._config), Caches(None)
         jobs = JobStore(None, self._config, frameworks, Discovery(None, None))
-        self.sync = SchedulerSync(
-            self._config, self.caches, jobs, Sizing(self.caches), WorkerClusters(None, self._config, self.caches, [])
-        )
+        self.sizing, calculator = Sizing(self.caches), RequestCalculator(self._config.resources)
+        pins = PinPlugin(WorkerClusters(None, self._config, self.caches, []))
+        plugins = [ResizingPlugin(self.caches, self.sizing, calculator), pins]
+        self.sync = SchedulerSync(self._config, self.caches, jobs, calculator, plugins)
+        self.sync.loop.on_cycle.add(self._on_cycle)
         scope = Scope(None, self._config, frameworks, self.caches, jobs)
         self.insight = Explainer(self._config, frameworks, self.caches, jobs, scope, self.sync, patience=None)
         self._loop.run_until_complete(self.sync.load())
@@ -83,21 +89,24 @@ class World:
         return self._loop.run_until_complete(self.insight.overview(namespace, search, limit))
 
     def _settle(self):
-        scheduler = self.sync.scheduler
-        while scheduler.has_work(time.time()):
-            for decision in scheduler.step(time.time()):
-                if isinstance(decision, Admit | Preempt):
-                    self._record(decision)
+        self.sync.loop.settle()
+
+    def _on_cycle(self, decisions, _):
+        for decision in decisions:
+            if isinstance(decision, Admit | Preempt):
+                self._record(decision)
 
     def _record(self, decision):
         old = self.caches.workloads.items[decision.info.name]
         update = StatusUpdate(old, time.time())
         if isinstance(decision, Admit):
+            self.sync.loop.pending.note_attempt(decision.info.uid)
             update.reserve(decision.assignment)
             update.admit_if_checked()
         else:
             update.evict("Preempted", "Preempted for another")
             if not self.slow:
                 update.release()
-        self.caches.workloads.items[old.metadata.key] = new = Workload(old.metadata, old.spec, update.status)
-        self.sync.feed(new)
+        self._version += 1
+        meta = replace(old.metadata, resource_version=str(self._version))
+        self.caches.workloads._store(Workload(meta, old.spec, update.status))

@@ -1,5 +1,6 @@
 """The Workload: a job as the queue sees it, and the record of the quota that it holds."""
 
+from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, field, json
@@ -34,6 +35,20 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 MAIN = "main"
 MAX_POD_SETS = 18
 Positive = Annotated[int, Meta(ge=1)]
+
+
+class EvictionReason(StrEnum):
+    """The reason of the Evicted condition."""
+
+    PREEMPTED = "Preempted"
+    JOB_CHANGED = "JobChanged"
+    GROWING = "Growing"
+    STEPPING_DOWN = "SteppingDown"  # No worker cluster took it at its size.
+    PODS_READY_TIMEOUT = "PodsReadyTimeout"
+    ADMISSION_CHECK = "AdmissionCheck"
+    DEACTIVATED = "Deactivated"  # Where kuota did that itself, "DueTo" and the cause follow.
+    LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
+    CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
 
 
 class PodSet(Model):
@@ -116,6 +131,10 @@ class Admission(Model):
     """The ClusterQueue that is charged."""
     pod_set_assignments: list[PodSetAssignment] = []
     """One for each pod set, in order."""
+
+    @property
+    def flavors(self) -> set[str]:
+        return {flavor for pods in self.pod_set_assignments for flavor in pods.flavors.values()}
 
 
 class PodSetUpdate(Model):
@@ -264,3 +283,17 @@ class Workload(Object):
         assigned = self.status.admission.pod_set_assignments if self.status.admission else []
         counts = {a.name: a.count for a in assigned if a.count is not None}
         return [counts.get(pod_set.name, pod_set.count) for pod_set in self.spec.pod_sets]
+
+    def charged_counts(self) -> dict[str, int]:
+        """How many pods of each pod set it still holds quota for."""
+        done = {pods.name: pods.count for pods in self.status.reclaimable_pods}
+        return {
+            pod_set.name: max(0, min(admitted, pod_set.count - done.get(pod_set.name, 0)))
+            for pod_set, admitted in zip(self.spec.pod_sets, self.admitted_counts(), strict=True)
+        }
+
+    def grew_from(self, old: "Workload") -> bool:
+        """Whether this change is the admission that follows a restart to grow."""
+        eviction = old.status.true(EVICTED)
+        restarted = eviction is not None and eviction.reason == EvictionReason.GROWING
+        return restarted and self.status.admission is not None and not self.evicted

@@ -2,7 +2,8 @@
 
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom
-from kuota.jobs.base import Job, Outcome, Progress, Reference, Role, SuspendableJob, UnqueueableError
+from kuota.jobs.base import Job, Progress, Role, SuspendableJob, UnqueueableError
+from kuota.jobs.job_object import Outcome, Reference
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize, Size
 from kuota.jobs.templates import Placement

@@ -12,6 +12,7 @@ from kuota.api.resources import JOBS
 from kuota.api.workload import MAIN, PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, Role
+from kuota.jobs.dispatchable import ManagedJob
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize
 from kuota.jobs.templates import Placement
@@ -40,10 +41,10 @@ def count_indexes(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(ResizableJob):
+class BatchJob(ResizableJob, ManagedJob):
     resource = JOBS
     framework = "batch/job"
-    managed_by_path, local_manager = "spec.managedBy", "kubernetes.io/job-controller"
+    local_manager = "kubernetes.io/job-controller"
 
     def roles(self) -> list[Role]:
         return [Role(MAIN, pods_at_once(self.obj["spec"]), self.obj["spec"]["template"])]

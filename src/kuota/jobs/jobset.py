@@ -2,8 +2,10 @@
 
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Resource
-from kuota.jobs.base import Outcome, Progress, Role, SuspendableJob
+from kuota.jobs.base import Progress, Role
 from kuota.jobs.batch import pods_at_once
+from kuota.jobs.dispatchable import ManagedJob
+from kuota.jobs.job_object import Outcome
 
 
 def replicated_roles(replicated_jobs: list[Json]) -> list[Role]:
@@ -30,10 +32,10 @@ def replicated_progress(outcome: Outcome | None, replicated_jobs: list[Json], st
     return Progress(outcome, any(status.get("active") for status in statuses), ready, remaining)
 
 
-class JobSet(SuspendableJob):
+class JobSet(ManagedJob):
     resource = Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
-    managed_by_path, local_manager = "spec.managedBy", "jobset.sigs.k8s.io/jobset-controller"
+    local_manager = "jobset.sigs.k8s.io/jobset-controller"
 
     def roles(self) -> list[Role]:
         return replicated_roles(dig(self.obj, "spec.replicatedJobs", []))

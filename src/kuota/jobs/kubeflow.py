@@ -11,7 +11,9 @@ from kuota.api.resizing import Freedom, spell
 from kuota.api.resources import JOBS
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
-from kuota.jobs.base import Progress, Reference, Role
+from kuota.jobs.base import Progress, Role
+from kuota.jobs.dispatchable import ManagedJob
+from kuota.jobs.job_object import Reference
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize, processes_after
 
@@ -24,7 +26,7 @@ def _kind(kind: str, version: str = "v1") -> tuple[Resource, str]:
     return Resource("kubeflow.org", version, kind, f"{kind.lower()}s"), f"kubeflow.org/{kind.lower()}"
 
 
-class KubeflowJob(ResizableJob):
+class KubeflowJob(ResizableJob, ManagedJob):
     suspend_path = "spec.runPolicy.suspend"
     managed_by_path, local_manager = "spec.runPolicy.managedBy", "kubeflow.org/training-operator"
     replicas_field: ClassVar[str]

@@ -2,21 +2,35 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from kuota.api import names
 from kuota.api.documents import Json, dig
-from kuota.api.meta import OwnerReference
-from kuota.api.resources import PODS
+from kuota.api.meta import Metadata, OwnerReference
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Outcome, Progress, UnqueueableError, true_condition
-from kuota.jobs.pods import GatedPods, as_pod_set, gated, live, phase, role_of
+from kuota.jobs.base import Progress, UnqueueableError
+from kuota.jobs.job_object import Outcome, true_condition
+from kuota.jobs.pods import PlainPods, as_pod_set, gated, live, phase, role_of
 
 
-class PodGroup(GatedPods):
-    """Pods that share a group's name. Its `meta` is that of its oldest pod, under the group's name."""
+class PodGroup(PlainPods):
+    """Pods that share a group's name. It has no object of its own."""
 
-    resource = PODS
-    framework = "pod"
+    is_group = True
+
+    @classmethod
+    def job_name_of(cls, pod: Metadata) -> str | None:
+        return pod.tag(names.POD_GROUP) or None
+
+    @staticmethod
+    def owns(workload: Metadata) -> bool:
+        """Whether a Workload is that of a group, which has the same name."""
+        return workload.annotations.get(names.IS_GROUP_WORKLOAD) == "true" and bool(workload.owner_references)
+
+    @staticmethod
+    def metadata(name: str, oldest_pod: Metadata) -> Metadata:
+        return replace(oldest_pod, name=name, uid=names.short_hash(name), deletion_timestamp=None)
 
     @property
     def workload_name(self) -> str:

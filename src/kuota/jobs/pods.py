@@ -9,12 +9,14 @@ from msgspec import json
 from kuota.api import names
 from kuota.api.documents import Json, clone, dig, put, reach
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Metadata
+from kuota.api.meta import Metadata, Resource
 from kuota.api.resources import PODS
 from kuota.api.times import parse_time, render_time
 from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
-from kuota.jobs.base import Job, Outcome, Progress, true_condition
+from kuota.jobs.base import Job, Progress
+from kuota.jobs.dispatchable import DispatchableJob
+from kuota.jobs.job_object import Outcome, true_condition
 from kuota.jobs.templates import Placement
 
 _GATE = {"name": names.ADMISSION_GATE}
@@ -70,30 +72,23 @@ class GatedPods(Job):
     """What the kinds that are nothing but their pods have in common."""
 
     gates_pods = labelled_only = True
-    _on_worker = False
 
-    def attach(self, workload: Workload) -> None:
-        super().attach(workload)
-        self._on_worker = workload.status.cluster_name is not None
+    def __init__(self, meta: Metadata, obj: Json) -> None:
+        super().__init__(meta, obj)
+        self.pods: list[Json] = []  # oldest first
+
+    @classmethod
+    def job_name_of(cls, pod: Metadata) -> str | None:
+        """The name of the job of this kind that a gated Pod is a member of, if there is one."""
+        return None
+
+    def documents(self) -> list[tuple[Resource, Json]]:
+        pods = [(PODS, pod) for pod in self.pods if pod is not self.obj]
+        return pods if self.is_group else [*pods, *super().documents()]
 
     @property
-    def dispatched(self) -> bool:
-        return self._on_worker
-
-    def why_not_dispatchable(self) -> str | None:
-        return None if self.resource == PODS else super().why_not_dispatchable()
-
-    def copies_for_worker(self) -> list[Json]:
-        return [clone(pod) for pod, _ in self.next_to_start()]
-
-    def mirror(self, statuses: dict[str, Json]) -> None:
-        for pod in self.pods:
-            if live(pod) and (status := statuses.get(pod["metadata"]["name"], {})).get("phase", "Pending") != "Pending":
-                pod["status"] = status
-
-    def forget_worker(self) -> None:
-        for pod in filter(live, self.pods):
-            pod["status"] = {"phase": "Pending", "qosClass": dig(pod, "status.qosClass")}
+    def changes_with_time(self) -> bool:
+        return any("deletionTimestamp" in pod["metadata"] for pod in self.pods)  # See `occupies`.
 
     @property
     def running(self) -> bool:
@@ -101,7 +96,7 @@ class GatedPods(Job):
 
     @property
     def startable(self) -> bool:
-        return not self.dispatched and bool(self.next_to_start())  # Here, a dispatched pod keeps its gate.
+        return bool(self.next_to_start())
 
     def next_to_start(self) -> list[tuple[Json, str]]:
         """The gated pods that the Workload has room for, each with its pod set."""
@@ -138,10 +133,39 @@ class GatedPods(Job):
         put(pod, "metadata.finalizers", [name for name in finalizers if name != names.MANAGED] or None)
 
 
-class Pod(GatedPods):
+class PlainPods(GatedPods, DispatchableJob):
+    """A Pod or a group of them, with no parent that would have to go to a worker cluster too."""
+
     resource = PODS
     framework = "pod"
+    _on_worker = False
 
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        self._on_worker = workload.status.cluster_name is not None
+
+    @property
+    def dispatched(self) -> bool:
+        return self._on_worker
+
+    @property
+    def startable(self) -> bool:
+        return not self.dispatched and super().startable  # Here, a dispatched pod keeps its gate.
+
+    def copies_for_worker(self) -> list[Json]:
+        return [clone(pod) for pod, _ in self.next_to_start()]
+
+    def mirror(self, statuses: dict[str, Json]) -> None:
+        for pod in self.pods:
+            if live(pod) and (status := statuses.get(pod["metadata"]["name"], {})).get("phase", "Pending") != "Pending":
+                pod["status"] = status
+
+    def forget_worker(self) -> None:
+        for pod in filter(live, self.pods):
+            pod["status"] = {"phase": "Pending", "qosClass": dig(pod, "status.qosClass")}
+
+
+class Pod(PlainPods):
     def __init__(self, meta: Metadata, obj: Json) -> None:
         super().__init__(meta, obj)
         self.pods = [obj]

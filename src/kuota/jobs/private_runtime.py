@@ -15,7 +15,8 @@ from kuota.api.errors import InvalidError
 from kuota.api.resizing import AS_WRITTEN, Freedom, gpus_of
 from kuota.api.times import parse_time, render_time
 from kuota.jobs import templates
-from kuota.jobs.base import Reference, Role, UnqueueableError
+from kuota.jobs.base import Role, UnqueueableError
+from kuota.jobs.job_object import Reference
 from kuota.jobs.jobset import replicated_roles
 from kuota.jobs.resizable import SIZE_VARIABLES, ResizableJob
 from kuota.jobs.sizes import Resize, processes_after

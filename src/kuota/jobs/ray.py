@@ -14,7 +14,9 @@ from kuota.api.resizing import Freedom
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Outcome, Progress, Role
+from kuota.jobs.base import Progress, Role
+from kuota.jobs.dispatchable import ManagedJob
+from kuota.jobs.job_object import Outcome
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize
 from kuota.jobs.templates import Placement
@@ -35,8 +37,8 @@ def group_replicas(group: Json) -> int:
     return min(replicas, int(dig(group, "maxReplicas", replicas)))
 
 
-class RayKind(ResizableJob):
-    managed_by_path, local_manager = "spec.managedBy", "ray.io/kuberay-operator"
+class RayKind(ResizableJob, ManagedJob):
+    local_manager = "ray.io/kuberay-operator"
     expiry_paths = ()  # A RayJob's time to live is its cluster's.
     cluster_path: ClassVar[str]
 

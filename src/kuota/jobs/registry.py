@@ -7,9 +7,10 @@ from importlib.metadata import entry_points
 
 from kuota.api.config import Configuration
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Resource
+from kuota.api.meta import Metadata, Resource
 from kuota.jobs import batch, jobset, kubeflow, pods, private_runtime, ray, serving
 from kuota.jobs.base import Job
+from kuota.jobs.pod_groups import PodGroup
 
 BUILT_IN: tuple[type[Job], ...] = (
     batch.BatchJob,
@@ -56,8 +57,28 @@ class Frameworks:
         """Of a kind that is turned on or off."""
         return self._known_by_kind.get((group, kind))
 
+    def job_of_pod(self, pod: Metadata) -> tuple[type[Job], str]:
+        """The kind and name of the job that a gated Pod is a member of. That may be the Pod itself."""
+        for kind in self._made_of_pods:
+            if name := kind.job_name_of(pod):
+                return kind, name
+        return pods.Pod, pod.name
+
+    def job_of_workload(self, workload: Metadata) -> tuple[type[Job], str] | None:
+        """None for a Workload that stands alone, or whose job is some other controller's business."""
+        if PodGroup.owns(workload) and pods.Pod in self.enabled:
+            return PodGroup, workload.name
+        owner = workload.controller
+        kind = self.adapter(owner.group, owner.kind) if owner else None
+        return (kind, owner.name) if owner and kind and kind.has_workload else None
+
     def is_external(self, group: str) -> bool:
         return any(group == external for _, _, external in self.external)
+
+    @cached_property
+    def _made_of_pods(self) -> list[type[pods.GatedPods]]:
+        """A parent comes before a group, which its pods may name too."""
+        return [*(kind for kind in self.enabled if issubclass(kind, pods.GatedPods)), PodGroup]
 
     @cached_property
     def _enabled_by_kind(self) -> dict[tuple[str, str], type[Job]]:

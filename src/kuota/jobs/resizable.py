@@ -47,11 +47,11 @@ class ResizableJob(SuspendableJob):
         if workload.reservation and resizing.LEEWAY in workload.metadata.annotations:
             self.requested = resizing.requested_pod_sets(workload)
 
-    def pod_sets_on_worker(self, counts: list[int]) -> list[PodSet]:
-        for _ in range(2):  # In memory only; a Job takes two steps.
+    def resize_in_memory(self) -> None:
+        """Take the granted size, in an adapter whose edits will not be written."""
+        for _ in range(2):  # A Job takes two steps.
             if self.takes_granted_size():
                 self.update_size()
-        return super().pod_sets_on_worker(counts)
 
     def skip_while_updating(self) -> bool:
         """True from the grant of a size until the job has it. Meanwhile the job is not started,
@@ -69,11 +69,6 @@ class ResizableJob(SuspendableJob):
             and templates.same_sizes(self.pod_sets(), self.requested)
             and Trial(self).obstacle(self.recorded) is None
         )
-
-    @property
-    def settling(self) -> bool:
-        """Whether the API server may refuse an edit now that it would take a moment later."""
-        return False
 
     def why_wrongly_sized(self) -> str | None:
         """Why it may not go on at the size that it was given."""

@@ -5,10 +5,11 @@ from typing import Self
 from kuota.api import names
 from kuota.api.documents import Json, dig, reach
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Resource
+from kuota.api.meta import Metadata, Resource
 from kuota.api.workload import MAIN, PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Progress, true_condition
+from kuota.jobs.base import Progress
+from kuota.jobs.job_object import true_condition
 from kuota.jobs.pods import GatedPods, live
 
 
@@ -40,10 +41,11 @@ class Serving(GatedPods):
 
 
 class Deployment(Serving):
-    """It has no Workload. Each of its pods is queued as a plain Pod."""
+    """Each of its pods is queued as a plain Pod."""
 
     resource = Resource("apps", "v1", "Deployment", "deployments")
     framework = "deployment"
+    has_workload = False
 
     @property
     def running(self) -> bool:
@@ -53,6 +55,12 @@ class Deployment(Serving):
 class StatefulSet(Serving):
     resource = Resource("apps", "v1", "StatefulSet", "statefulsets")
     framework = "statefulset"
+
+    @classmethod
+    def job_name_of(cls, pod: Metadata) -> str | None:
+        owner = pod.controller
+        ours = owner and (owner.group, owner.kind) == (cls.resource.group, cls.resource.kind)
+        return owner.name if owner and ours and names.SUSPENDING_PARENT in pod.annotations else None
 
     def pod_sets(self) -> list[PodSet]:
         (pods,) = super().pod_sets()

@@ -11,7 +11,9 @@ from kuota.api.resources import CONFIG_MAPS
 from kuota.api.times import render_time
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
-from kuota.jobs.base import Progress, Reference, Role, SuspendableJob, UnqueueableError
+from kuota.jobs.base import Progress, Role, UnqueueableError
+from kuota.jobs.dispatchable import ManagedJob
+from kuota.jobs.job_object import Reference
 from kuota.jobs.jobset import JobSet, replicated_progress, replicated_roles
 from kuota.jobs.templates import Placement
 from kuota.jobs.trainer_patches import Overrides, PatchList, RuntimePatches
@@ -40,12 +42,12 @@ def merge_resources(container: Json, resources: Json) -> None:
             reach(container, f"resources.{kind}").update(resources[kind])
 
 
-class FixedTrainJob(SuspendableJob):
+class FixedTrainJob(ManagedJob):
     """All of a TrainJob but its resizing, which private_runtime adds."""
 
     resource = Resource(_GROUP, "v1alpha1", "TrainJob", "trainjobs")
     framework = f"{_GROUP}/trainjob"
-    managed_by_path, local_manager = "spec.managedBy", f"{_GROUP}/trainjob-controller"
+    local_manager = f"{_GROUP}/trainjob-controller"
 
     def references(self) -> list[Reference]:
         return [self.runtime_reference, self.snapshot_reference, self.jobset_reference]

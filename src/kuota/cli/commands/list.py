@@ -22,7 +22,7 @@ from kuota.cli.options import cluster_options, namespace_option, object_output_o
 from kuota.cli.output.tables import print_document, print_table, qualified_name
 from kuota.cli.runtime import connected
 from kuota.install.aggregation import VISIBILITY_GROUP
-from kuota.jobs.base import true_condition
+from kuota.jobs.job_object import true_condition
 from kuota.kube.client import ApiError, Client
 from kuota.kube.listing import list_objects
 

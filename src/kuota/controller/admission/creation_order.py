@@ -15,7 +15,7 @@ class CreationOrder:
         self._let_in = let_in
         self._line: OrderedDict[JobRef, bool] = OrderedDict()  # whether each is ready
 
-    def __contains__(self, job: JobRef) -> bool:
+    def __contains__(self, job: JobRef | None) -> bool:
         return job in self._line
 
     @contextmanager

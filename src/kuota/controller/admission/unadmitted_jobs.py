@@ -5,6 +5,7 @@ import logging
 from msgspec import json
 
 from kuota.api import names
+from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Packed
 from kuota.api.resources import PODS
 from kuota.api.workload import PodSet, Workload, WorkloadSpec
@@ -30,18 +31,29 @@ class UnadmittedJobs:
     ) -> None:
         self._client, self._workloads, self._jobs = client, caches.workloads, jobs
         self._scope, self._sync, self._work = scope, sync, work
+        self._charged: dict[JobRef, str] = {}  # the UIDs under which the scheduler knows them
+
+    def __contains__(self, ref: JobRef) -> bool:
+        return ref in self._charged
 
     async def charge_all(self) -> None:
         """Nothing may be scheduled before this returns."""
         async for ref in in_slices(self._jobs.refs()):
-            if not any(workload.reservation for workload in self._sync.workloads_of(ref)):
+            if not any(workload.reservation for workload in self._sync.workloads.by_job.of(ref)):
                 try:
                     await persist(self._charge_if_running, ref)
                 except Exception as error:  # One bad job must not stop the others.
                     log.error("cannot tell whether a job runs", extra={"object": str(ref), "error": str(error)})
         await persist(self._charge_leftovers, names.POD_OF)
 
+    def release(self, ref: JobRef) -> None:
+        if uid := self._charged.pop(ref, None):
+            with self._sync.loop.changing() as scheduler:
+                scheduler.remove(uid)
+
     def charge(self, ref: JobRef, job: Job) -> None:
+        if ref in self._charged:
+            return
         try:
             pod_sets = job.pod_sets()
         except UnqueueableError:
@@ -49,8 +61,14 @@ class UnadmittedJobs:
         self._charge(ref, job.meta.uid, job.meta.labels.get(names.QUEUE, ""), pod_sets)
 
     def _charge(self, ref: JobRef, job_uid: str, queue: str, pod_sets: list[PodSet]) -> None:
-        meta = Metadata(ref.name, ref.namespace, uid=f"stray-{job_uid}-{ref}")
-        self._sync.charge_stray(ref, Workload(meta, WorkloadSpec(pod_sets, queue)))
+        meta = Metadata(ref.name, ref.namespace, uid=f"unadmitted-{job_uid}-{ref}")
+        self._charged[ref] = meta.uid
+        try:
+            info = self._sync.infos.requesting(Workload(meta, WorkloadSpec(pod_sets, queue)))
+        except InvalidError:
+            return  # Kubernetes refuses such pods, so there is nothing to charge.
+        with self._sync.loop.changing() as scheduler:
+            scheduler.occupy(info)
 
     async def _charge_if_running(self, ref: JobRef) -> None:
         job = await self._jobs.load(ref, look_further=False)
@@ -77,5 +95,5 @@ class UnadmittedJobs:
     async def _release_when_gone(self, ref: JobRef) -> float | None:
         if await self._jobs.pods_remain(ref.namespace, ref.name.removeprefix("of/"), stopping_only=True):
             return _POLL_SECONDS
-        self._sync.release_stray(ref)
+        self.release(ref)
         return None

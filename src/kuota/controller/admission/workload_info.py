@@ -1,36 +1,37 @@
 """Reads a Workload into the scheduler's terms."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
-from kuota.api import names, quantity, resizing, timing
-from kuota.api.config import Configuration
+from kuota.api import names, quantity, timing
+from kuota.api.config import Configuration, WaitForPodsReady
+from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
-from kuota.api.workload import ADMITTED, EVICTED, PodSet, Workload
-from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
-from kuota.controller.resizing.sizing import Sizing
-from kuota.controller.workloads.lifecycle import queued_at
-from kuota.controller.workloads.status import TO_STEP_DOWN
+from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, EvictionReason, Workload
+from kuota.controller.admission.plugin import AdmissionPlugin
 from kuota.scheduling.model.decisions import Admit
 from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.model.run_times import Basis, RunTime
 from kuota.scheduling.model.shapes import Shapes
 from kuota.scheduling.model.workloads import AssignedPodSet, Assignment, WorkloadInfo
 from kuota.scheduling.reasons import Inadmissible, WaitCode
-from kuota.sizing.offers import Offer
 
 _NO_SHAPES = Shapes(((),))
 
 
 class WorkloadInfoBuilder:
-    def __init__(self, config: Configuration, sizing: Sizing, clusters: WorkerClusters) -> None:
-        self._clusters = clusters
-        self.sizing = sizing
-        self.calculator = RequestCalculator(config.resources)
+    def __init__(
+        self, config: Configuration, calculator: RequestCalculator, plugins: Sequence[AdmissionPlugin]
+    ) -> None:
+        self._calculator, self._plugins = calculator, plugins
         self._pods_ready = config.wait_for_pods_ready
         self._newest = 0.0
         self._not_before: dict[str, float] = {}  # by UID
+
+    def plugins_of(self, workload: Workload) -> list[AdmissionPlugin]:
+        return [plugin for plugin in self._plugins if plugin.applies_to(workload)]
 
     def note_arrival(self, workload: Workload) -> None:
         """One that overtook an earlier job's Workload may bear an earlier second. That gains it no place."""
@@ -41,111 +42,74 @@ class WorkloadInfoBuilder:
 
     def forget(self, uid: str) -> None:
         self._not_before.pop(uid, None)
-        self.sizing.forget(uid)
+        for plugin in self._plugins:
+            plugin.forget(uid)
 
-    def holding(self, workload: Workload) -> WorkloadInfo:
+    def basic(self, workload: Workload) -> WorkloadInfo:
+        """Who it is, without what it asks for."""
         meta, spec = workload.metadata, workload.spec
-        local_queue = f"{meta.namespace}/{spec.queue_name}"
         return WorkloadInfo(
             meta.uid,
             meta.key,
-            local_queue,
+            f"{meta.namespace}/{spec.queue_name}",
             spec.priority or 0,
-            max(queued_at(workload, self._pods_ready), self._not_before.get(meta.uid, 0)),
+            max(_queued_at(workload, self._pods_ready), self._not_before.get(meta.uid, 0)),
             _NO_SHAPES,
             run_time=_run_time(workload),
         )
 
-    def waiting(self, workload: Workload) -> WorkloadInfo:
-        info = self.holding(workload)
-        try:
-            if problems := "; ".join(workload_problems(workload)):
-                raise InvalidError(problems)
-            info = self._sized(info, workload)
-        except InvalidError as error:
-            return info._replace(inadmissible=Inadmissible(WaitCode.MISCONFIGURED, str(error)))
-        if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
-            return info._replace(inadmissible=Inadmissible(WaitCode.ADMISSION_GATED, f"Admission is gated by {gates}"))
-        return info._replace(inadmissible=self._clusters.why_inadmissible(workload) or info.inadmissible)
+    def requesting(self, workload: Workload) -> WorkloadInfo:
+        """Raises InvalidError."""
+        return self.basic(workload)._replace(shapes=self._calculator.shapes(workload))
 
-    def running(self, workload: Workload) -> tuple[WorkloadInfo, Assignment]:
-        """A Workload that holds quota. Its shapes matter only if it may grow."""
-        info, assignment, meta = self.holding(workload), assignment_of(workload), workload.metadata
-        if resizing.LEEWAY in meta.annotations and resizing.SIZER in meta.annotations:
-            with suppress(InvalidError):
-                info = _timed_by_sizer(info, self.sizing.offers(workload) or [])
-        if resizing.LEEWAY in meta.annotations and resizing.RESUMABLE in meta.annotations:
-            with suppress(InvalidError):
-                assignment = assignment._replace(
-                    shape=tuple(self.calculator.pods(meta.namespace, pods) for pods in workload.spec.pod_sets)
-                )
-                # One that has not started, or is partly done, gains nothing by a restart.
-                # Nor does one on a worker, where the manager cannot set quota aside.
-                status = workload.status
-                if status.true(ADMITTED) and not (status.reclaimable_pods or status.cluster_name):
-                    info = self._sized(info, workload)._replace(grow_after=resizing.grow_after(meta.annotations))
+    def waiting(self, workload: Workload) -> WorkloadInfo:
+        try:
+            info = self._checked(workload)
+            for plugin in self.plugins_of(workload):
+                info = plugin.while_waiting(workload, info)
+        except InvalidError as error:
+            return self._misconfigured(workload, error)
+        return _gated(workload, info)
+
+    async def preview(self, workload: Workload) -> WorkloadInfo:
+        """`waiting`, for a Workload that is not stored."""
+        try:
+            info = self._checked(workload)
+            for plugin in self.plugins_of(workload):
+                info = await plugin.preview(workload, info)
+        except InvalidError as error:
+            return self._misconfigured(workload, error)
+        return _gated(workload, info)
+
+    def reserved(self, workload: Workload) -> tuple[WorkloadInfo, Assignment]:
+        info, assignment = self.basic(workload), assignment_of(workload)
+        for plugin in self.plugins_of(workload):
+            info, assignment = plugin.while_reserved(workload, info, assignment)
         return info, assignment
 
-    def pod_sets_for(self, workload: Workload, admit: Admit) -> list[PodSet] | None:
-        """The pod sets of the shape that a resizable Workload was granted."""
-        offers = self._offers(workload) if resizing.LEEWAY in workload.metadata.annotations else None
-        return offers[admit.info.shapes.listed.index(admit.assignment.shape)].pod_sets if offers else None
+    def spec_patch(self, workload: Workload, admit: Admit | None) -> Json:
+        """The next change that a plugin needs of a Workload without quota."""
+        return next(filter(None, (plugin.spec_patch(workload, admit) for plugin in self.plugins_of(workload))), {})
 
-    def _offers(self, workload: Workload) -> list[Offer] | None:
-        offers = self.sizing.offers(workload)
-        if offers and _stepped_down(workload):
-            return offers[int(workload.metadata.annotations.get(resizing.STEPPED_DOWN, 0)) :] or offers[-1:]
-        return offers
+    def _checked(self, workload: Workload) -> WorkloadInfo:
+        if problems := "; ".join(workload_problems(workload)):
+            raise InvalidError(problems)
+        return self.requesting(workload)
 
-    def _sized(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
-        annotations = workload.metadata.annotations
-        if resizing.LEEWAY not in annotations:
-            return info._replace(shapes=self.calculator.shapes(workload))
-        if (offers := self._offers(workload)) is None:
-            return info._replace(
-                inadmissible=Inadmissible(WaitCode.PENDING_EVALUATION, "Its sizer is working out its shapes")
-            )
-        info, eviction = _timed_by_sizer(info, offers), workload.status.true(EVICTED)
-        patience = parse_duration(annotations.get(resizing.SHRINK_AFTER, "0"))
-        patience = 0 if _stepped_down(workload) else patience
-        shrink_at = patience and patience + (eviction.since if eviction else workload.metadata.created)
-        return info._replace(shapes=self.calculator.shapes(workload, offers), shrink_at=shrink_at)
+    def _misconfigured(self, workload: Workload, error: InvalidError) -> WorkloadInfo:
+        return self.basic(workload)._replace(inadmissible=Inadmissible(WaitCode.MISCONFIGURED, str(error)))
 
 
-def _run_time(workload: Workload) -> RunTime | None:
-    annotations = workload.metadata.annotations
-    with suppress(InvalidError):
-        if declared := annotations.get(timing.EXPECTED_RUNTIME):
-            gpus = resizing.total_gpus(resizing.requested_pod_sets(workload)) if resizing.LEEWAY in annotations else 0
-            return RunTime(parse_duration(declared), Basis.DECLARED, gpus)
-    if limit := workload.spec.maximum_execution_time_seconds:
-        return RunTime(max(1, limit - (workload.status.accumulated_past_execution_time_seconds or 0)), Basis.LIMIT)
-    deadline = annotations.get(timing.DEADLINE, "")
-    return RunTime(int(deadline), Basis.LIMIT) if deadline.isdecimal() and 0 < len(deadline) < 12 else None
-
-
-def _timed_by_sizer(info: WorkloadInfo, offers: list[Offer]) -> WorkloadInfo:
-    times = [
-        (resizing.total_gpus(offer.pod_sets), offer.expected_seconds) for offer in offers if offer.expected_seconds
-    ]
-    if not times or (info.run_time and info.run_time.basis is Basis.DECLARED):
-        return info
-    slowest = tuple(dict(sorted(times)).items())  # Flavors differ, and the one that it gets is not known yet.
-    return info._replace(run_time=RunTime(times[0][1], Basis.SIZER, times[0][0], slowest))
-
-
-def _stepped_down(workload: Workload) -> bool:
-    eviction = workload.status.true(EVICTED)
-    return eviction is not None and eviction.reason == TO_STEP_DOWN
-
-
-def charged_counts(workload: Workload) -> dict[str, int]:
-    """How many pods of each pod set it still holds quota for."""
-    done = {pods.name: pods.count for pods in workload.status.reclaimable_pods}
-    return {
-        pod_set.name: max(0, min(admitted, pod_set.count - done.get(pod_set.name, 0)))
-        for pod_set, admitted in zip(workload.spec.pod_sets, workload.admitted_counts(), strict=True)
-    }
+def in_queue(workload: Workload) -> bool:
+    """Whether a Workload without quota may be given some."""
+    status = workload.status
+    return (
+        workload.spec.active
+        and not workload.metadata.deletion_timestamp
+        and not status.true(DEACTIVATION_TARGET)
+        and not (status.requeue_state and status.requeue_state.requeue_at)
+        and all(check.state in ("Pending", "Ready") for check in status.admission_checks)
+    )
 
 
 def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
@@ -153,7 +117,7 @@ def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
     admission = workload.status.admission
     assert admission
     admitted = dict(zip((pods.name for pods in workload.spec.pod_sets), workload.admitted_counts(), strict=True))
-    charged = admitted if whole else charged_counts(workload)
+    charged = admitted if whole else workload.charged_counts()
     assignments = []
     for pods in admission.pod_set_assignments:
         amounts = {name: quantity.units(name, pods.resource_usage.get(name, 0)) for name in pods.flavors}
@@ -161,3 +125,30 @@ def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
             amounts = {name: amount * charged[pods.name] // admitted[pods.name] for name, amount in amounts.items()}
         assignments.append(AssignedPodSet(pods.name, charged.get(pods.name, 0), pods.flavors, amounts))
     return Assignment.of(admission.cluster_queue, assignments)
+
+
+def _gated(workload: Workload, info: WorkloadInfo) -> WorkloadInfo:
+    if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
+        return info._replace(inadmissible=Inadmissible(WaitCode.ADMISSION_GATED, f"Admission is gated by {gates}"))
+    return info
+
+
+def _queued_at(workload: Workload, pods_ready: WaitForPodsReady | None) -> float:
+    """A Workload that failed to start goes to the back of the queue. A preempted one keeps its place."""
+    if eviction := workload.status.true(EVICTED):
+        by_eviction = pods_ready is None or pods_ready.requeuing_strategy.timestamp == "Eviction"
+        timed_out = eviction.reason == EvictionReason.PODS_READY_TIMEOUT
+        if eviction.reason == EvictionReason.ADMISSION_CHECK or (timed_out and by_eviction):
+            return eviction.since
+    return workload.metadata.created
+
+
+def _run_time(workload: Workload) -> RunTime | None:
+    annotations = workload.metadata.annotations
+    if declared := annotations.get(timing.EXPECTED_RUNTIME):
+        with suppress(InvalidError):
+            return RunTime(parse_duration(declared), Basis.DECLARED)
+    if limit := workload.spec.maximum_execution_time_seconds:
+        return RunTime(max(1, limit - (workload.status.accumulated_past_execution_time_seconds or 0)), Basis.LIMIT)
+    deadline = annotations.get(timing.DEADLINE, "")
+    return RunTime(int(deadline), Basis.LIMIT) if deadline.isdecimal() and 0 < len(deadline) < 12 else None

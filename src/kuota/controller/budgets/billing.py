@@ -38,7 +38,7 @@ class Billing:
     ) -> None:
         self._client, self._namespace, self._caches = client, config.namespace, caches
         self._sync, self._work = sync, work
-        self._budgets = sync.scheduler.budgets
+        self._budgets = sync.loop.budgets
         self._unreadable: set[str] = set()
 
     async def start(self) -> None:
@@ -47,9 +47,8 @@ class Billing:
         workloads = self._caches.workloads
         for workload in sorted(workloads.items.values(), key=lambda workload: _finished_at(workload) or math.inf):
             workloads.tell(self._on_workload, None, workload)
-        workloads.listeners.append(self._on_workload)
-        self._caches.cluster_queues.listeners.append(self._on_queue)
-        self._caches.local_queues.listeners.append(self._on_queue)
+        self._sync.workloads.on_change.add(self._on_workload)
+        self._sync.queues.on_edit.add(self._on_queue)
         self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
 
     async def _load(self, namespace: str) -> None:
@@ -79,8 +78,8 @@ class Billing:
 
     def _enforce(self) -> float | None:
         """Returns the seconds until it is due again."""
-        due = self._budgets.enforce(now := time.time())
-        self._sync.stir()
+        with self._sync.loop.changing() as scheduler:
+            due = scheduler.budgets.enforce(now := time.time())
         return max(0.05, due - now) if due < math.inf else None
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:
@@ -106,7 +105,8 @@ class Billing:
                 budgets.stop(payer, new.metadata.uid, finished.since)
             if finished and finished.reason == "Succeeded":
                 gpus = gpus_in(assignment_of(new, whole=True).usage)
-                self._sync.scheduler.note_run_time(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
+                with self._sync.loop.changing() as scheduler:
+                    scheduler.note_run_time(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
 
     def _note_change(self, payer: Payer, stopped: bool) -> None:
         pause = self._pause_between_saves(payer)

@@ -8,6 +8,7 @@ from msgspec import Raw, field, json
 
 from kuota.api.meta import Model, Object, Resource
 from kuota.api.resources import CRDS
+from kuota.controller.listeners import Listeners
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.retry import OUTAGE
@@ -45,7 +46,7 @@ class Discovery:
         self.crds = Informer(client, CRDS, Object)
         self.crds.listeners.append(self._on_crd)
         self.spec_fields: dict[Resource, frozenset[str]] = {}
-        self.listeners: list[Callable[[], None]] = []  # told when a CRD that is followed has changed
+        self.on_change = Listeners[[]]()  # when a CRD that is followed has changed
         self._wanted: dict[str, tuple[Informer[Any], tuple[str, ...]]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._changed: set[str] = set()
@@ -97,5 +98,4 @@ class Discovery:
             )
             if name not in self._running:
                 self._running[name] = self._spawn(informer.run())
-        for listener in self.listeners:
-            listener()
+        self.on_change.notify()

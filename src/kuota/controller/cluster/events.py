@@ -9,7 +9,6 @@ from kuota.api.documents import Json
 from kuota.api.meta import Metadata, OwnerReference
 from kuota.api.times import render_time
 from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
-from kuota.controller.workloads.status import grew
 from kuota.jobs.base import Job
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -47,7 +46,7 @@ class Events:
             self._emit(meta.namespace, _itself(meta), f"EvictedDueTo{now.reason}", now.message, False)
         if (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
             self.on_owners(new, "Resized", size.message)
-        elif grew(old, new):
+        elif new.grew_from(old):
             self.on_owners(new, "Resized", f"Grown back to the requested {resizing.describe(new.spec.pod_sets)}")
         rejected = [{c.name: c for c in w.status.admission_checks if c.state == "Rejected"} for w in (old, new)]
         for name in rejected[1].keys() - rejected[0].keys():

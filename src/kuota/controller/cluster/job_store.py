@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec import convert, json, structs
+from msgspec import convert, json
 
 from kuota.api import names, resizing
 from kuota.api.config import Configuration
@@ -15,13 +16,14 @@ from kuota.api.resources import PODS
 from kuota.api.workload import Workload
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_probe import JobProbe
+from kuota.controller.listeners import Listeners
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.batch import BatchJob
 from kuota.jobs.pod_groups import PodGroup
-from kuota.jobs.pods import Pod
+from kuota.jobs.pods import GatedPods, Pod
 from kuota.jobs.registry import Frameworks
-from kuota.jobs.serving import Deployment, StatefulSet
 from kuota.kube.client import Client
+from kuota.kube.index import Index
 from kuota.kube.informer import METADATA_LIST, Informer, Page
 
 UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
@@ -40,40 +42,36 @@ class JobRef(NamedTuple):
 
 class JobStore:
     def __init__(self, client: Client, config: Configuration, frameworks: Frameworks, discovery: Discovery) -> None:
-        self._client, self._discovery = client, discovery
+        self._client, self._frameworks, self._discovery = client, frameworks, discovery
         self._probe = JobProbe(client, config.namespace)
-        self.listeners: list[Callable[[JobRef], None]] = []
+        self.on_change = Listeners[[JobRef]]()
         self._informers: dict[Resource, Informer[Packed]] = {}
-        self._kinds = {(k.resource.group, k.resource.kind): k for k in frameworks.enabled if k is not Deployment}
-        self._members: dict[JobRef, set[str]] = {}  # the pods of groups and StatefulSets
+        self._kinds = [kind for kind in frameworks.enabled if kind.has_workload]
         self._untold: set[JobRef] = set()
         self.built_in: list[Informer[Any]] = []
-        for kind in self._kinds.values():
+        for kind in self._kinds:
             everything = config.manage_jobs_without_queue_name and kind in frameworks.unlabelled
             selector = f"{names.MANAGED}=true" if kind is Pod else "" if everything else names.QUEUE
             informer = self._informers[kind.resource] = Informer(client, kind.resource, Packed, selector)
-            informer.listeners.append(self._listener(kind))
+            informer.listeners.append(partial(self._on_object, kind))
             (self.built_in.append if kind.resource.built_in else discovery.follow)(informer)
+        pods = self._informers.get(PODS)
+        self._members = pods.index(self._parents_of) if pods else Index[JobRef, Packed](self._parents_of)
 
     def refs(self, namespace: str = "") -> list[JobRef]:
         """Every job, or every one in a namespace, oldest first."""
-        found = [(obj.metadata, kind) for kind in self._kinds.values() for obj in self._cache(kind).items.values()]
+        found = [(obj.metadata, kind) for kind in self._kinds for obj in self._cache(kind).items.values()]
         found = [(meta, kind) for meta, kind in found if namespace in ("", meta.namespace)]
         found.sort(key=lambda pair: pair[0].age_rank)
         return list(dict.fromkeys(self._ref_of(kind, meta) for meta, kind in found))
 
     def job_of(self, workload: Workload) -> JobRef | None:
-        """None for a Workload that stands alone, or whose job is some other controller's business."""
-        meta = workload.metadata
-        if (
-            meta.annotations.get(names.IS_GROUP_WORKLOAD) == "true"
-            and meta.owner_references
-            and PODS in self._informers
-        ):
-            return JobRef(PodGroup, meta.namespace, meta.name)
-        owner = meta.controller
-        kind = self._kinds.get((owner.group, owner.kind)) if owner else None
-        return JobRef(kind, meta.namespace, owner.name) if owner and kind else None
+        found = self._frameworks.job_of_workload(workload.metadata)
+        return found and JobRef(found[0], workload.metadata.namespace, found[1])
+
+    def watches(self, ref: JobRef) -> bool:
+        """A job that has lost its label is no longer watched."""
+        return ref.kind.is_group or self.cached(ref.kind.resource, ref.namespace, ref.name) is not None
 
     def cached(self, resource: Resource, namespace: str, name: str) -> Packed | None:
         return self._informers[resource].get(namespace, name) if resource in self._informers else None
@@ -95,10 +93,7 @@ class JobStore:
         """A job that has lost its label leaves the cache as if deleted; `look_further` tells the two apart."""
         pods = await self._pods_of(ref)
         if ref.kind is PodGroup:
-            if not pods:
-                return None
-            identity = {"name": ref.name, "uid": names.short_hash(ref.name), "deletion_timestamp": None}
-            return await self.wrap(PodGroup, structs.replace(pods[0].metadata, **identity), {}, pods)
+            return await self.wrap(PodGroup, PodGroup.metadata(ref.name, pods[0].metadata), {}, pods) if pods else None
         informer = self._cache(ref.kind)
         packed = await informer.current(object_key(ref.namespace, ref.name))
         if packed is None and look_further:
@@ -111,9 +106,9 @@ class JobStore:
         job.spec_fields = self._discovery.spec_fields.get(kind.resource, frozenset())
         if kind is BatchJob and resizing.opted_in(meta.annotations):
             job.mutable_job_resources = await self._probe.mutable_resources()
-        if pods is None:
-            pods = await self._pods_of(JobRef(kind, meta.namespace, meta.name))
-        job.pods += [pod.unpack() for pod in pods]
+        if isinstance(job, GatedPods):
+            pods = await self._pods_of(JobRef(kind, meta.namespace, meta.name)) if pods is None else pods
+            job.pods += [pod.unpack() for pod in pods]
         for reference in job.references():
             if reference.name and (
                 found := await self._client.get_json(reference.resource, meta.namespace, reference.name)
@@ -123,9 +118,7 @@ class JobStore:
 
     async def edit(self, job: Job, change: Callable[[], None]) -> bool:
         """Let the adapter make a change, and write it. Returns whether there was anything to write."""
-        documents = [(reference.resource, obj) for reference, obj in job.related.items()]
-        documents += [(PODS, pod) for pod in job.pods if pod is not job.obj]
-        documents += [(job.resource, job.obj)] if job.obj else []
+        documents = job.documents()
         before = [json.encode(obj) for _, obj in documents]
         change()
         doomed, job.doomed = {id(obj) for obj in job.doomed}, []
@@ -182,40 +175,24 @@ class JobStore:
         return self._informers[kind.resource]
 
     async def _pods_of(self, ref: JobRef) -> list[Packed]:
-        pods = [await self._informers[PODS].current(key) for key in list(self._members.get(ref, ()))]
+        pods = [await self._informers[PODS].current(pod.metadata.key) for pod in self._members.get(ref)]
         return sorted(filter(None, pods), key=lambda pod: (pod.metadata.creation_timestamp, pod.metadata.name))
 
     def _ref_of(self, kind: type[Job], meta: Metadata) -> JobRef:
-        if kind is Pod:
-            owner = meta.controller
-            if (
-                owner
-                and self._kinds.get((owner.group, owner.kind)) is StatefulSet
-                and names.SUSPENDING_PARENT in meta.annotations
-            ):
-                return JobRef(StatefulSet, meta.namespace, owner.name)
-            if group := meta.tag(names.POD_GROUP):
-                return JobRef(PodGroup, meta.namespace, group)
-        return JobRef(kind, meta.namespace, meta.name)
+        kind, name = self._frameworks.job_of_pod(meta) if kind is Pod else (kind, meta.name)
+        return JobRef(kind, meta.namespace, name)
 
-    def _listener(self, kind: type[Job]) -> Callable[[Packed | None, Packed | None], None]:
-        def on_change(old: Packed | None, new: Packed | None) -> None:
-            refs = set()
-            for obj in filter(None, (old, new)):
-                refs.add(ref := self._ref_of(kind, obj.metadata))
-                if ref.kind is not kind:
-                    members = self._members.setdefault(ref, set())
-                    (members.add if obj is new else members.discard)(obj.metadata.key)
-                    if not members:
-                        del self._members[ref]
-            for ref in refs:
-                self._note_change(ref)
+    def _parents_of(self, pod: Packed) -> list[JobRef]:
+        ref = self._ref_of(Pod, pod.metadata)
+        return [] if ref.kind is Pod else [ref]
 
-        return on_change
+    def _on_object(self, kind: type[Job], old: Packed | None, new: Packed | None) -> None:
+        for ref in {self._ref_of(kind, obj.metadata) for obj in (old, new) if obj}:
+            self._note_change(ref)
 
     def _note_change(self, ref: JobRef) -> None:
         """Each look at a group reads all of its pods, so the larger it is, the more changes share one."""
-        if (size := len(self._members.get(ref, ()))) < _LARGE_GROUP:
+        if (size := self._members.count(ref)) < _LARGE_GROUP:
             self.notify(ref)
         elif ref not in self._untold:
             self._untold.add(ref)
@@ -224,5 +201,4 @@ class JobStore:
     def notify(self, ref: JobRef) -> None:
         """Tell the listeners that the job, or an object that it refers to, has changed."""
         self._untold.discard(ref)
-        for listener in self.listeners:
-            listener(ref)
+        self.on_change.notify(ref)

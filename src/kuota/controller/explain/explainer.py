@@ -3,19 +3,16 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import suppress
-from copy import copy
 from uuid import uuid4
 
 from msgspec import ValidationError, convert
 
-from kuota.api import names, resizing
+from kuota.api import names
 from kuota.api.config import Configuration
 from kuota.api.documents import Json, without_nulls
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
 from kuota.api.times import render_time
-from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
@@ -23,7 +20,6 @@ from kuota.controller.cluster.scope import Scope
 from kuota.controller.explain.start_estimates import StartEstimates
 from kuota.controller.jobs.workload_builder import WorkloadBuilder
 from kuota.controller.queues.default_queues import default_labels
-from kuota.controller.resizing.sizing import Sizing
 from kuota.insight import record, words
 from kuota.insight.advice import Adviser
 from kuota.insight.answers import Explanation, Overview
@@ -36,10 +32,8 @@ from kuota.jobs.pods import Pod
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment
 from kuota.scheduling.forecast import Estimate
-from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import WaitCode
 
-_SIZER_SECONDS = 10
 # No estimate foresees the end of these waits.
 _OPEN_ENDED = (
     WaitCode.MISCONFIGURED,
@@ -67,7 +61,7 @@ class Explainer:
         patience: float | None = 0.2,
     ) -> None:
         """`patience` is how long an answer may wait for its start estimates."""
-        self._starts = StartEstimates(sync.scheduler, patience)
+        self._starts = StartEstimates(sync.loop, patience)
         self._config, self._caches, self._jobs, self._scope, self._sync = config, caches, jobs, scope, sync
         self._frameworks = frameworks
         self._builder = WorkloadBuilder(config, caches)
@@ -117,7 +111,7 @@ class Explainer:
                 metadata = Metadata(job.meta.name, namespace)
                 return Explanation(metadata=metadata, job=name, reason="NotQueued", headline=headline, details=details)
             workload.metadata.uid, workload.metadata.creation_timestamp = str(uuid4()), render_time(time.time())
-            info = await self._info(workload)
+            info = await self._sync.infos.preview(workload)
         except InvalidError:
             raise
         except (ValidationError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -136,8 +130,8 @@ class Explainer:
             return answer
 
     async def _estimates(self, cluster_queues: Iterable[str]) -> dict[str, Estimate]:
-        self._sync.scheduler.refresh()
-        return await self._starts.of(filter(None, map(self._sync.scheduler.view.cluster_queues.get, cluster_queues)))
+        self._sync.loop.refresh()
+        return await self._starts.of(filter(None, map(self._sync.loop.view.cluster_queues.get, cluster_queues)))
 
     async def _read(self, namespace: str, manifest: Json) -> Job:
         group, kind_name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
@@ -175,23 +169,8 @@ class Explainer:
             rest = f"explain workload/{prebuilt}" if exists else f"Workload {prebuilt} does not exist"
             raise UnqueueableError(f"It takes the place of a prebuilt Workload; {rest}")
 
-    async def _info(self, workload: Workload) -> WorkloadInfo:
-        if resizing.LEEWAY not in workload.metadata.annotations:
-            return self._sync.infos.waiting(workload)
-        infos, answered = copy(self._sync.infos), asyncio.Event()
-        # The controller's own would send Events about the job.
-        infos.sizing = sizing = Sizing(self._caches, infos.sizing.trials)
-        sizing.on_answer = lambda _: answered.set()
-        try:
-            with suppress(TimeoutError, InvalidError):
-                if sizing.offers(workload) is None:
-                    await asyncio.wait_for(answered.wait(), _SIZER_SECONDS)
-            return infos.waiting(workload)
-        finally:
-            await sizing.close()
-
     def _view(self) -> ClusterView:
-        caches, scheduler = self._caches, self._sync.scheduler
+        caches, scheduler = self._caches, self._sync.loop
         scheduler.refresh()
         return ClusterView(
             self._config,

@@ -14,18 +14,21 @@ from kuota.api.resources import CONFIG_MAPS
 from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.budgets.billing import Billing
+from kuota.controller.checks.multicluster.pins import PinPlugin
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
 from kuota.controller.explain.explainer import Explainer
+from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
 from kuota.install.objects import CONFIG_MAP
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import WorkQueue
+from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.reasons import Inadmissible, WaitCode
 
 _CONFIG_MAPS = (CONFIG_MAP, "kueue-manager-config")
@@ -74,16 +77,16 @@ class Observer:
         for copy, live in zip(frozen.informers, self._caches.informers, strict=True):
             copy.items, live.listeners = dict(live.items), [self._on_change]
         jobs = JobStore(client, config, frameworks, Discovery(client, asyncio.create_task))
-        sizing = Sizing(frozen)
-        sync = SchedulerSync(config, frozen, jobs, sizing, _UnseenClusters(client, config, frozen, []))
+        sizing, calculator = Sizing(frozen), RequestCalculator(config.resources)
+        plugins = [ResizingPlugin(frozen, sizing, calculator), PinPlugin(_UnseenClusters(client, config, frozen, []))]
+        sync = SchedulerSync(config, frozen, jobs, calculator, plugins)
         await sync.load()
         await sizing.close()
         never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.
         with suppress(ApiError):
             await Billing(client, config, frozen, sync, never_opened).start()
         await never_opened.close()
-        while sync.scheduler.has_work(now := time.time()):
-            sync.scheduler.step(now)
+        sync.loop.settle()
         self._insight = Explainer(
             config, frameworks, frozen, jobs, Scope(client, config, frameworks, frozen, jobs), sync, patience=None
         )

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.scheduling.forecast import Estimate, Forecast
-from kuota.scheduling.scheduler import Scheduler
 from kuota.scheduling.view import ClusterQueueState
 
 _REST = 10  # A tree's estimates are reused for this many times as long as they took.
@@ -20,7 +20,7 @@ class _Known:
 
 
 class StartEstimates:
-    def __init__(self, scheduler: Scheduler, patience: float | None) -> None:
+    def __init__(self, scheduler: SchedulerLoop, patience: float | None) -> None:
         """After `patience` seconds a caller gets the older estimates, and the work goes on for the next one."""
         self._scheduler, self._patience = scheduler, patience
         self._known: dict[str, _Known] = {}  # by the name of a tree's first queue

@@ -2,31 +2,28 @@
 
 from collections.abc import Iterator
 
-from msgspec import json
 from msgspec.structs import replace
 
 from kuota.api import names, resizing, timing
 from kuota.api.config import Configuration
-from kuota.api.documents import Json, merge_patch, to_json
+from kuota.api.documents import Json, dig, merge_patch, to_json
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
 from kuota.api.validation import annotation_problems
 from kuota.api.workload import PriorityClassRef, Workload, WorkloadSpec
-from kuota.controller.admission.workload_info import charged_counts
 from kuota.controller.cluster.caches import Caches
+from kuota.controller.jobs.plugins import PLUGINS
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress, UnqueueableError
-from kuota.jobs.pod_groups import PodGroup
-from kuota.jobs.resizable import ResizableJob
 
 _PASSED_ON = (
     names.ADMISSION_GATED_BY,
-    names.CLUSTER_NAMES,
     names.PROVISIONING_PREFIX,
-    *resizing.SETTINGS,
     timing.EXPECTED_RUNTIME,
     timing.DEADLINE,
+    *(prefix for plugin in PLUGINS for prefix in plugin.copied_annotations),
 )
+_OWN_RECORDS = (names.IS_GROUP_WORKLOAD, *(key for plugin in PLUGINS for key in plugin.own_annotations))
 
 
 def job_problems(job: Job) -> Iterator[str]:
@@ -40,9 +37,8 @@ def job_problems(job: Job) -> Iterator[str]:
     if (group := meta.tag(names.POD_GROUP)) and meta.tag(names.PREBUILT_WORKLOAD) not in ("", group):
         yield f"{names.PREBUILT_WORKLOAD}: must be the name of the Pod's group"
     yield from annotation_problems("metadata.annotations", meta.annotations)
-    if resizing.opted_in(meta.annotations) and not isinstance(job, ResizableJob):
-        yield f"metadata.annotations[{resizing.GPUS}]: a {job.resource.kind} cannot be resized, even while it waits"
-    yield from resizing.setting_problems(meta.labels | meta.annotations)
+    for plugin in PLUGINS:
+        yield from plugin.problems(job)
     yield from job.problems()
 
 
@@ -52,6 +48,13 @@ def _passed_on(annotations: dict[str, str]) -> dict[str, str]:
         skipped = ("kubectl.kubernetes.io/", f"{names.GROUP}/", *resizing.RECORDS)
         return {k: v for k, v in annotations.items() if k.startswith(_PASSED_ON) or not k.startswith(skipped)}
     return {key: value for key, value in annotations.items() if key.startswith(_PASSED_ON)}
+
+
+def _deadline(job: Job) -> dict[str, str]:
+    """A deadline hints at the run time."""
+    paths = ("spec.activeDeadlineSeconds", "spec.runPolicy.activeDeadlineSeconds")
+    deadline = next(filter(None, (dig(job.obj, path) for path in paths)), None)
+    return {timing.DEADLINE: str(deadline)} if deadline else {}
 
 
 def _time_limit(meta: Metadata) -> int | None:
@@ -70,31 +73,29 @@ class WorkloadBuilder:
             raise UnqueueableError(problems)
         meta = job.meta
         labels = {key: meta.labels[key] for key in self._copied_labels if key in meta.labels}
-        annotations = _passed_on(meta.annotations) | job.deadline_record()
-        if isinstance(job, ResizableJob) and resizing.opted_in(meta.annotations):
-            try:
-                annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
-            except InvalidError as error:
-                raise UnqueueableError(str(error)) from None
-        if names.CLUSTER_NAMES in annotations:
-            annotations[names.PINNED_BY_JOB] = "true"
-        if isinstance(job, PodGroup):
+        annotations = _passed_on(meta.annotations) | _deadline(job)
+        if job.is_group:
             annotations[names.IS_GROUP_WORKLOAD] = "true"
         else:
             labels[names.JOB_UID] = meta.uid
         pod_sets = job.pod_sets()
         ref, priority = self._priority(job, job.priority_class(pod_sets))
-        return Workload(
+        workload = Workload(
             Metadata(
                 job.workload_name,
                 meta.namespace,
                 labels=labels,
                 annotations=annotations,
                 owner_references=(*job.owners(),),
-                finalizers=(names.DISPATCHED,) * job.dispatched,
             ),
             WorkloadSpec(pod_sets, meta.labels.get(names.QUEUE, ""), priority, ref, True, _time_limit(meta)),
         )
+        try:
+            for plugin in PLUGINS:
+                plugin.describe(job, workload)
+        except InvalidError as error:
+            raise UnqueueableError(str(error)) from None
+        return workload
 
     def update(self, job: Job, workload: Workload) -> Json:
         """The patch that makes a Workload follow its job. One that holds quota follows only its priority."""
@@ -113,8 +114,7 @@ class WorkloadBuilder:
             if _essence(have) != _essence(want.spec):
                 spec.pod_sets = want.spec.pod_sets
             present = workload.metadata.annotations
-            own_records = (resizing.LEEWAY, names.IS_GROUP_WORKLOAD, names.PINNED_BY_JOB)
-            ours = _passed_on(present) | {key: present[key] for key in own_records if key in present}
+            ours = _passed_on(present) | {key: present[key] for key in _OWN_RECORDS if key in present}
             if names.PINNED_BY_JOB not in present:  # A pin that was put on the Workload itself stays.
                 ours.pop(names.CLUSTER_NAMES, None)
             metadata["annotations"] = merge_patch(ours, want.metadata.annotations)
@@ -143,15 +143,12 @@ def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
     pod_sets, recorded = job.pod_sets(), workload.spec.pod_sets
     if [pods.name for pods in pod_sets] != [pods.name for pods in recorded]:
         return "its pod sets changed"
-    if isinstance(job, ResizableJob) and (wrong := job.why_wrongly_sized()):
-        return wrong
     if not job.meta.tag(names.PREBUILT_WORKLOAD) and job.meta.labels.get(names.QUEUE, "") != workload.spec.queue_name:
         return "its queue changed"
-    pins = [meta.annotations.get(names.CLUSTER_NAMES) for meta in (job.meta, workload.metadata)]
-    from_job = pins[0] is not None or names.PINNED_BY_JOB in workload.metadata.annotations
-    if from_job and pins[0] != pins[1] and not job.meta.tag(names.PREBUILT_WORKLOAD):
-        return "the clusters that it is pinned to changed"
-    charged = charged_counts(workload)
+    for plugin in PLUGINS:
+        if difference := plugin.mismatch(job, workload):
+            return difference
+    charged = workload.charged_counts()
     for own, written, admitted in zip(pod_sets, recorded, workload.admitted_counts(), strict=True):
         # Until it starts, a partly admitted job still shows its full size.
         if own.count != (admitted if written.min_count and job.running else written.count):

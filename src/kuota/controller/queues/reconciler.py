@@ -19,9 +19,9 @@ from kuota.api.queues import (
     ShareStatus,
 )
 from kuota.api.workload import ADMITTED, Workload
-from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.cluster.caches import Caches
-from kuota.controller.queues import queue_status as queue_report
+from kuota.controller.queues import queue_status
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.view import ClusterQueueState
@@ -40,9 +40,9 @@ class _Target(NamedTuple):
 
 
 class QueueReconciler:
-    def __init__(self, config: Configuration, caches: Caches, sync: SchedulerSync, work: WorkQueue) -> None:
-        self._config, self._caches, self._sync, self._work = config, caches, sync, work
-        self._view = sync.scheduler.view
+    def __init__(self, config: Configuration, caches: Caches, loop: SchedulerLoop, work: WorkQueue) -> None:
+        self._config, self._caches, self._loop, self._work = config, caches, loop, work
+        self._view = loop.view
         self._stale: dict[_Target, None] = {}
         self._news = asyncio.Event()
         self._allowance = float(_BURST)
@@ -58,7 +58,7 @@ class QueueReconciler:
         ):
             self._follow(informer)
         caches.workloads.listeners.append(self._on_workload)
-        self._sync.on_idle = self._news.set
+        self._loop.on_pause.add(self._news.set)
         topped_up = time.monotonic()
         while True:
             await self._news.wait()
@@ -76,13 +76,13 @@ class QueueReconciler:
     async def sample_usage(self) -> None:
         while settings := self._config.admission_fair_sharing:
             await asyncio.sleep(settings.usage_sampling_interval)
-            self._sync.scheduler.sample_usage(time.time())
-            self._sync.stir()
+            with self._loop.changing() as scheduler:
+                scheduler.sample_usage(time.time())
 
     async def reconcile(self, target: _Target) -> None:
         informer, key = target
         obj = await informer.current(key)
-        self._sync.scheduler.refresh()
+        self._loop.refresh()
         wrote = False
         if obj and (finalizers := self._finalizers(obj)) != obj.metadata.finalizers:
             await informer.patch(obj.metadata, {"metadata": {"finalizers": finalizers}})
@@ -117,20 +117,20 @@ class QueueReconciler:
         match obj:
             case ClusterQueue():
                 queue = self._view.cluster_queue(obj.metadata.name)
-                return queue_report.cluster_queue_status(
-                    obj, queue, queue_report.tally(queue.reserved, workloads), fair, now
+                return queue_status.cluster_queue_status(
+                    obj, queue, queue_status.tally(queue.reserved, workloads), fair, now
                 )
             case LocalQueue():
                 local = self._view.local_queue(obj.metadata.key)
-                held = queue_report.tally(local.reserved, workloads)
-                return queue_report.local_queue_status(obj, local, self._view.queue_behind(local.key), held, now)
+                held = queue_status.tally(local.reserved, workloads)
+                return queue_status.local_queue_status(obj, local, self._view.queue_behind(local.key), held, now)
             case Cohort() if fair:
-                return CohortStatus(ShareStatus(queue_report.weighted_share(self._view.cohorts[obj.metadata.name])))
+                return CohortStatus(ShareStatus(queue_status.weighted_share(self._view.cohorts[obj.metadata.name])))
         return None
 
     def _collect_changes(self) -> None:
         caches = self._caches
-        for changed in self._sync.scheduler.take_changed():
+        for changed in self._loop.take_changed():
             if not isinstance(changed, ClusterQueueState):
                 self._mark(caches.local_queues, changed.key)
                 continue

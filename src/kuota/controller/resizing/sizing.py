@@ -12,6 +12,7 @@ from kuota.api.queues import ClusterQueue, ResourceFlavor
 from kuota.api.resizing import Leeway
 from kuota.api.workload import Workload
 from kuota.controller.cluster.caches import Caches
+from kuota.controller.listeners import Listeners
 from kuota.controller.resizing.sizer_process import SizerProcess, installed_sizers
 from kuota.controller.resizing.trials import Trials
 from kuota.jobs.resizable import ResizableJob
@@ -32,8 +33,8 @@ class Sizing:
         self._plugins = {name: SizerProcess(name) for name in installed_sizers()}
         self._known: dict[str, _Known] = {}  # by UID
         self._asking: set[asyncio.Task[Answer]] = set()
-        self.on_answer: Callable[[str], None] = lambda key: None
-        self.on_note: Callable[[Workload, str, str, bool], None] = lambda workload, reason, message, warning: None
+        self.on_answer = Listeners[[str]]()  # the Workload's key
+        self.on_note = Listeners[[Workload, str, str, bool]]()  # a reason, a message, and whether it is a warning
 
     def offers(self, workload: Workload) -> list[Offer] | None:
         """Best first; None until its sizer has answered."""
@@ -75,7 +76,7 @@ class Sizing:
                 return
             if self._known.get(uid) == (asked, None):
                 self._settle(workload, task.result)
-                self.on_answer(workload.metadata.key)
+                self.on_answer.notify(workload.metadata.key)
             else:
                 task.exception()  # The question has changed meanwhile, so not even a failure matters.
 
@@ -107,9 +108,11 @@ class Sizing:
             answer = get_answer()
         except InvalidError as error:
             answer, name = Answer([Shape()]), meta.annotations.get(resizing.SIZER, DEFAULT_SIZER)
-            self.on_note(workload, "SizerFailed", f"It keeps its request, since sizer {name} failed: {error}", True)
+            self.on_note.notify(
+                workload, "SizerFailed", f"It keeps its request, since sizer {name} failed: {error}", True
+            )
         if answer.notes and not workload.status.conditions:  # A restart does not repeat them.
-            self.on_note(workload, "Sized", ". ".join(answer.notes), False)
+            self.on_note.notify(workload, "Sized", ". ".join(answer.notes), False)
         self._known[meta.uid] = self._known[meta.uid]._replace(shapes=answer.shapes)
 
     def _flavors(self, namespace: str, local_queue: str) -> list[FlavorInfo]:

@@ -6,7 +6,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.meta import Metadata, Packed
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobRef, JobStore
-from kuota.jobs.base import Reference
+from kuota.jobs.job_object import Reference
 from kuota.jobs.private_runtime import PRIVATE, USED_BY, TrainJob
 from kuota.jobs.trainjob import CLUSTER_RUNTIMES, RUNTIMES
 from kuota.kube.client import Client
@@ -45,7 +45,7 @@ class TrainingRuntimes:
                 work.add(self._delete_if_unused, key, Lane.NOTICES)
 
         self._informers[RUNTIMES].subscribe(on_runtime)
-        self._jobs.listeners.append(on_job)
+        self._jobs.on_change.add(on_job)
         for informer in self._informers.values():
             informer.listeners.append(self._on_edit)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.kube.workqueue import WorkQueue
-from kuota.scheduling.scheduler import Scheduler
 
 _STUCK_SECONDS = 600  # Far longer than any request can take, with its retries.
 _TICK_SECONDS = 1
@@ -17,18 +17,19 @@ class Health:
     def __init__(self, stuck_after: float = _STUCK_SECONDS) -> None:
         self._stuck_after = stuck_after
         self._stalls: dict[str, Callable[[], float]] = {}  # for how many seconds each loop has made no progress
-        self._scheduler: Scheduler | None = None
+        self._scheduler: SchedulerLoop | None = None
         self._last_cycle = time.monotonic()
         self.lag = 0.0
         self.draining = False
 
-    def watch(self, work: WorkQueue, scheduler: Scheduler) -> None:
+    def watch(self, work: WorkQueue, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
-        self.note_cycle()
+        scheduler.on_cycle.add(self._note_cycle)
+        self._note_cycle()
         self._stalls["a reconciler"] = work.longest_run
         self._stalls["the scheduler"] = lambda: time.monotonic() - self._last_cycle
 
-    def note_cycle(self) -> None:
+    def _note_cycle(self, *_: object) -> None:
         self._last_cycle = time.monotonic()
 
     async def run(self) -> None:
@@ -36,8 +37,8 @@ class Health:
             before = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS)
             self.lag = max(0.0, time.monotonic() - before - _TICK_SECONDS)
-            if self._scheduler and not self._scheduler.has_work(time.time()):
-                self.note_cycle()
+            if self._scheduler and not self._scheduler.has_work():
+                self._note_cycle()
 
     async def alive(self, _: web.Request) -> web.Response:
         for loop, stall in self._stalls.items():

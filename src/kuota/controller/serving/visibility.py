@@ -7,13 +7,13 @@ from itertools import islice
 from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource, object_key
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.serving.aggregated import Call, Route
 from kuota.insight.view import in_order
 from kuota.install.aggregation import VISIBILITY_GROUP, VISIBILITY_VERSIONS
 from kuota.kube.client import ApiError
 from kuota.scheduling.model.workloads import Entry
-from kuota.scheduling.scheduler import Scheduler
 from kuota.scheduling.view import ClusterQueueState
 
 _DEFAULT_LIMIT = 1000
@@ -21,7 +21,7 @@ _LONGEST_NUMBER = 18  # digits
 
 
 class Visibility:
-    def __init__(self, caches: Caches, scheduler: Scheduler) -> None:
+    def __init__(self, caches: Caches, scheduler: SchedulerLoop) -> None:
         self._caches, self._scheduler = caches, scheduler
 
     def routes(self) -> list[Route]:

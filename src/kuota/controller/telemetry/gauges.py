@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from kuota.api.config import Configuration
 from kuota.api.meta import object_key
 from kuota.controller.cluster.caches import Caches
-from kuota.controller.queues import queue_status as queue_report
+from kuota.controller.queues import queue_status
 from kuota.scheduling.model.usage import FlavorResource
 from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.reasons import InactiveCode, WaitCode
@@ -68,9 +68,9 @@ class Gauges:
         finished = Counter(
             object_key(w.metadata.namespace, w.spec.queue_name) for w in workloads.values() if w.finished
         )
-        below: dict[QuotaPool, list[queue_report.Tally]] = {}
+        below: dict[QuotaPool, list[queue_status.Tally]] = {}
         for queue in self._queues():
-            held = queue_report.tally(queue.reserved, workloads)
+            held = queue_status.tally(queue.reserved, workloads)
             yield from _labelled("", {"cluster_queue": queue.name}, self._of_cluster_queue(queue, held, finished))
             if queue.parent:
                 for cohort in queue.parent.path_to_root():
@@ -84,7 +84,7 @@ class Gauges:
             yield from _labelled("cohort_", {"cohort": cohort.name}, _of_cohort(cohort, below.get(cohort, [])))
 
     def _of_cluster_queue(
-        self, queue: ClusterQueueState, held: queue_report.Tally, finished: Counter[str]
+        self, queue: ClusterQueueState, held: queue_status.Tally, finished: Counter[str]
     ) -> Iterator[Sample]:
         yield from self._of_any_queue(list(queue.locals.values()), held, finished, {})
         state = (
@@ -119,7 +119,7 @@ class Gauges:
     def _of_local_queue(self, local: LocalQueueState, finished: Counter[str]) -> Iterator[Sample]:
         queue = self._view.queue_behind(local.key)
         behind = {"cluster_queue": (local.spec and local.spec.cluster_queue) or ""}
-        held = queue_report.tally(local.reserved, self._caches.workloads.items)
+        held = queue_status.tally(local.reserved, self._caches.workloads.items)
         yield from self._of_any_queue([local], held, finished, behind)
         active = self._view.why_inadmissible(local.key) is None
         for status in ("True", "False", "Unknown"):
@@ -131,7 +131,7 @@ class Gauges:
             yield "admission_fair_sharing_usage", behind, local.rank
 
     def _of_any_queue(
-        self, locals_: list[LocalQueueState], held: queue_report.Tally, finished: Counter[str], behind: Labels
+        self, locals_: list[LocalQueueState], held: queue_status.Tally, finished: Counter[str], behind: Labels
     ) -> Iterator[Sample]:
         reasons = (self._view.reason(entry.info.uid) for entry in _waiting(locals_))
         causes = Counter(reason.code if reason else WaitCode.PENDING_EVALUATION for reason in reasons)
@@ -148,7 +148,7 @@ class Gauges:
         yield "finished_workloads", {}, sum(finished[local.key] for local in locals_)
 
 
-def _of_cohort(cohort: QuotaPool, below: list[queue_report.Tally]) -> Iterator[Sample]:
+def _of_cohort(cohort: QuotaPool, below: list[queue_status.Tally]) -> Iterator[Sample]:
     yield "info", _ancestry(cohort), 1
     yield "weighted_share", {}, _share(cohort)
     yield "subtree_admitted_active_workloads", {}, sum(held.admitted for held in below)

@@ -13,7 +13,6 @@ from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.telemetry.gauges import Gauges
-from kuota.controller.workloads.status import grew
 from kuota.jobs.pods import Pod
 from kuota.scheduling.model.decisions import Admit, Decision, Preempt, Wait
 
@@ -62,7 +61,7 @@ class Metrics:
     def __init__(self, config: Configuration, caches: Caches, jobs: JobStore, sync: SchedulerSync) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._caches, self._jobs, self._sync = caches, jobs, sync
-        self.gauges = Gauges(config, caches, sync.scheduler.view)
+        self.gauges = Gauges(config, caches, sync.loop.view)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self.gauges)
@@ -76,12 +75,13 @@ class Metrics:
     def start(self) -> None:
         """Only the leader counts, so that a sum over the replicas is right."""
         self.gauges.leading = True
-        self._caches.workloads.listeners.append(self._on_workload)
+        self._sync.workloads.on_change.add(self._on_workload)
+        self._sync.loop.on_cycle.add(self._on_cycle)
         self._caches.cluster_queues.listeners.append(self._on_queue)
         self._caches.local_queues.listeners.append(self._on_queue)
         self._jobs.follow_pods(self._on_pod)
 
-    def on_cycle(self, decisions: list[Decision], seconds: float) -> None:
+    def _on_cycle(self, decisions: list[Decision], seconds: float) -> None:
         if any(isinstance(decision, Admit | Preempt | Wait) for decision in decisions):
             result = "success" if any(isinstance(decision, Admit) for decision in decisions) else "inadmissible"
             self._record("admission_attempts_total", {"result": result})
@@ -104,7 +104,7 @@ class Metrics:
         self._record_progress(old, new, labels)
         self._record_eviction(old, new, labels)
         self._record_dispatch(old, new, labels)
-        if grew(old, new):
+        if new.grew_from(old):
             self._record("resizes_total", labels | {"direction": "grown"})
         elif (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
             self._record("resizes_total", labels | {"direction": size.reason.lower()})
@@ -134,7 +134,7 @@ class Metrics:
             self._record("admission_wait_time_seconds", labels, waited)
             if new.status.admission_checks:
                 self._record("admission_checks_wait_time_seconds", labels, _age(QUOTA_RESERVED, new))
-            queue = self._sync.scheduler.view.cluster_queues.get(labels["cluster_queue"])
+            queue = self._sync.loop.view.cluster_queues.get(labels["cluster_queue"])
             if queue and queue.parent:
                 for cohort in queue.parent.path_to_root():
                     self._record("cohort_subtree_admitted_workloads_total", labels | {"cohort": cohort.name})
@@ -165,7 +165,7 @@ class Metrics:
     def _on_pod(self, job: JobRef, old: Metadata, new: Metadata) -> None:
         if names.POD_OF in old.labels or names.POD_OF not in new.labels:  # It gains that label as it loses its gate.
             return
-        for workload in self._sync.workloads_of(job):
+        for workload in self._sync.workloads.by_job.of(job):
             if workload.reservation:
                 labels = {"name": names.ADMISSION_GATE, "is_group": str(job.kind is not Pod).lower()}
                 labels["cluster_queue"] = workload.reservation.cluster_queue

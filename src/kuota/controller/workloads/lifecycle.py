@@ -14,16 +14,14 @@ from kuota.api.workload import (
     PREEMPTED,
     QUOTA_RESERVED,
     REQUEUED,
+    EvictionReason,
     PodSetRequest,
     RequeueState,
-    Workload,
 )
-from kuota.controller.workloads.status import BY_EDIT, BY_PREEMPTION, DEACTIVATED, TO_GROW, StatusUpdate
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.scheduling.model.decisions import Admit, Grow, Preempt
 from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.reasons import Reason
-
-_BY_TIMEOUT, _BY_CHECK = "PodsReadyTimeout", "AdmissionCheck"
 
 
 class Situation(NamedTuple):
@@ -36,48 +34,28 @@ class Situation(NamedTuple):
     pods_ready: WaitForPodsReady | None
 
 
-def in_queue(workload: Workload) -> bool:
-    """Whether a Workload without quota may be given some."""
-    status = workload.status
-    return (
-        workload.spec.active
-        and not workload.metadata.deletion_timestamp
-        and not status.true(DEACTIVATION_TARGET)
-        and not (status.requeue_state and status.requeue_state.requeue_at)
-        and all(check.state in ("Pending", "Ready") for check in status.admission_checks)
-    )
-
-
-def queued_at(workload: Workload, pods_ready: WaitForPodsReady | None) -> float:
-    """A Workload that failed to start goes to the back of the line. A preempted one keeps its place."""
-    eviction = workload.status.true(EVICTED)
-    by_eviction = pods_ready is None or pods_ready.requeuing_strategy.timestamp == "Eviction"
-    if eviction and (eviction.reason == _BY_CHECK or (eviction.reason == _BY_TIMEOUT and by_eviction)):
-        return eviction.since
-    return workload.metadata.created
-
-
 def advance(update: StatusUpdate, situation: Situation) -> float | None:
     """Take the next step. Returns the time at which another will fall due by itself."""
     if not update.workload.spec.active:
         _deactivated(update)
-    elif _failed_checks(update):
-        pass
-    elif update.status.admission is None:
+        return None
+    if _failed_checks(update):
+        return None
+    if update.status.admission is None:
         return _waiting(update, situation)
-    elif not update.workload.evicted:
-        return _holding(update, situation)
-    return None
+    return None if update.workload.evicted else _holding(update, situation)
 
 
 def _deactivated(update: StatusUpdate) -> None:
     status = update.status
     target, eviction = status.true(DEACTIVATION_TARGET), status.true(EVICTED)
-    if target or not (eviction and eviction.reason.startswith(DEACTIVATED)):
+    if target or not (eviction and eviction.reason.startswith(EvictionReason.DEACTIVATED)):
         status.conditions = [condition for condition in status.conditions if condition is not target]
         status.requeue_state = None
         because = f": {target.message}" if target else ""
-        update.evict(DEACTIVATED, f"The Workload is deactivated{because}", target.reason if target else "")
+        update.evict(
+            EvictionReason.DEACTIVATED, f"The Workload is deactivated{because}", target.reason if target else ""
+        )
 
 
 def _failed_checks(update: StatusUpdate) -> bool:
@@ -86,11 +64,11 @@ def _failed_checks(update: StatusUpdate) -> bool:
         if failed := [check for check in checks if check.state == state]:
             message = "; ".join(f"admission check {c.name} says {state}: {c.message}" for c in failed)[:4096]
             if state == "Rejected":
-                update.deactivate(_BY_CHECK, message)
+                update.deactivate(EvictionReason.ADMISSION_CHECK, message)
             else:
                 until = max(parse_time(c.last_transition_time) + (c.requeue_after_seconds or 0) for c in failed)
                 update.back_off(until, counted=False)
-                update.evict(_BY_CHECK, f"Evicted because {message}")
+                update.evict(EvictionReason.ADMISSION_CHECK, f"Evicted because {message}")
             return True
     return False
 
@@ -122,7 +100,7 @@ def _rejoin(update: StatusUpdate, situation: Situation) -> None:
     requeued = update.status.condition(REQUEUED)
     if requeued is None or requeued.status == "True":
         return
-    if requeued.reason.startswith(DEACTIVATED):
+    if requeued.reason.startswith(EvictionReason.DEACTIVATED):
         update.set(REQUEUED, True, "Reactivated", "The Workload is active again")
     elif (kind := requeued.reason.removesuffix("Stopped")) == requeued.reason:
         update.set(REQUEUED, True, "BackoffFinished", "Its back-off is over")
@@ -135,27 +113,27 @@ def _holding(update: StatusUpdate, situation: Situation) -> float | None:
     admitted = status.true(ADMITTED)
     if isinstance(situation.eviction, Grow):
         gpus = sum(amount for (_, name), amount in situation.eviction.assignment.usage.items() if resizing.is_gpu(name))
-        update.evict(TO_GROW, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
+        update.evict(EvictionReason.GROWING, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
         return None
     if preempt := situation.eviction:
         # Another tenant's job is known here only by its UID.
         same_tenant = preempt.by.name.startswith(f"{update.workload.metadata.namespace}/")
         by = preempt.by.name.partition("/")[2] if same_tenant else f"{preempt.by.uid} of {preempt.by_queue}"
         message = f"Preempted for Workload {by}, {preempt.cause.explanation}"
-        update.evict(BY_PREEMPTION, message)
+        update.evict(EvictionReason.PREEMPTED, message)
         update.set(PREEMPTED, True, preempt.cause.value, message)
         return None
     meta = update.workload.metadata
     if meta.deletion_timestamp and names.DISPATCHED in meta.finalizers:
-        update.evict(BY_EDIT, "Its Workload is being deleted")
+        update.evict(EvictionReason.JOB_CHANGED, "Its Workload is being deleted")
         return None
     for kind, policy in situation.stop_policies.items():
         if policy == "HoldAndDrain" or (policy == "Hold" and not admitted):
-            update.evict(f"{kind}Stopped", f"Its {kind} is stopped")
+            update.evict(EvictionReason(f"{kind}Stopped"), f"Its {kind} is stopped")
             return None
     if not admitted:
         assert status.admission
-        flavors = {flavor for pods in status.admission.pod_set_assignments for flavor in pods.flavors.values()}
+        flavors = status.admission.flavors
         update.require_checks([r.name for r in situation.check_rules if not r.on_flavors or flavors & {*r.on_flavors}])
         update.admit_if_checked()
         return None
@@ -192,5 +170,5 @@ def _await_pods(update: StatusUpdate, since: float, settings: WaitForPodsReady |
     else:
         pause = min(strategy.backoff_base_seconds * 2 ** min(retries, 40), strategy.backoff_max_seconds)
         update.back_off(update.now + pause, counted=True)
-        update.evict(_BY_TIMEOUT, f"Evicted because {message}", cause)
+        update.evict(EvictionReason.PODS_READY_TIMEOUT, f"Evicted because {message}", cause)
     return None

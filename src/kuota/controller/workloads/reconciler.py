@@ -2,18 +2,17 @@
 
 import time
 
-from kuota.api import names, resizing
+from kuota.api import names
 from kuota.api.config import Configuration
 from kuota.api.documents import Json
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
-from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, Workload
+from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, EvictionReason, Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.workloads.lifecycle import Situation, advance
-from kuota.controller.workloads.status import DEACTIVATED, StatusUpdate
-from kuota.jobs.templates import same_sizes
+from kuota.controller.workloads.status import StatusUpdate
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.model.decisions import Decision, Wait
@@ -36,13 +35,13 @@ class WorkloadReconciler:
     ) -> None:
         self._client, self._config, self._caches = client, config, caches
         self._jobs, self._sync, self._work = jobs, sync, work
+        self._view, self._pending = sync.loop.view, sync.loop.pending
         self._workloads = caches.workloads
         self._repriced: dict[str, int] = {}  # new priorities from an edited class, by key
 
     async def start(self) -> None:
-        self._sync.on_decision = self._on_decision
-        self._caches.cluster_queues.listeners.append(self._on_queue)
-        self._caches.local_queues.listeners.append(self._on_queue)
+        self._sync.loop.on_cycle.add(self._on_cycle)
+        self._sync.queues.on_edit.add(self._on_queue)
         self._caches.workload_priorities.listeners.append(self._on_priority_class)
         await self._workloads.subscribe_in_slices(self._on_workload, order=lambda workload: not workload.reservation)
 
@@ -57,7 +56,7 @@ class WorkloadReconciler:
         if (expiry := self._expiry(workload)) is not None and expiry <= now:
             await self._expire(workload)
             return None
-        due = None if workload.finished else await self._advance(StatusUpdate(workload, now))
+        due = None if workload.finished else await self._advance(workload)
         due = min(filter(None, (due, expiry)), default=None)
         return due and due - time.time()
 
@@ -72,68 +71,55 @@ class WorkloadReconciler:
         elif meta.key in self._repriced:
             await self._workloads.patch(meta, {"spec": {"priority": self._repriced[meta.key]}})
             del self._repriced[meta.key]
-        elif not (workload.status.admission or workload.finished) and (patch := self._size_patch(workload)):
+        elif not (workload.status.admission or workload.finished) and (patch := self._spec_patch(workload)):
             await self._workloads.patch(meta, patch)
         else:
             return False
         self._work.add(self.reconcile, meta.key, Lane.QUOTA)
         return True
 
-    def _size_patch(self, workload: Workload) -> Json:
-        """Before its quota is reserved, a Workload gets the shape that was chosen. Otherwise it shows its request."""
-        admit = self._sync.admissions.get(workload.metadata.uid)
-        resized = resizing.REQUESTED in workload.metadata.annotations
-        if not (resized or (admit and resizing.LEEWAY in workload.metadata.annotations)):
-            return {}
-        requested = resizing.requested_pod_sets(workload)
-        wanted = (admit and self._sync.infos.pod_sets_for(workload, admit)) or requested
-        record = None if same_sizes(wanted, requested) else resizing.record_request(requested)
-        if resized == bool(record) and same_sizes(wanted, workload.spec.pod_sets):
-            return {}
-        return {"metadata": {"annotations": {resizing.REQUESTED: record}}, "spec": {"podSets": wanted}}
+    def _spec_patch(self, workload: Workload) -> Json:
+        return self._sync.infos.spec_patch(workload, self._pending.admission(workload.metadata.uid))
 
-    async def _advance(self, update: StatusUpdate) -> float | None:
-        workload, sync = update.workload, self._sync
-        meta = workload.metadata
-        situation = self._situation(workload)
-        due = None
-        if not meta.owner_references and names.JOB_UID in meta.labels and self._jobs.job_of(workload) is None:
+    async def _advance(self, workload: Workload) -> float | None:
+        meta, situation = workload.metadata, self._situation(workload)
+        was_refused = situation.reason is not None and situation.reason.code is WaitCode.ADMISSION_REFUSED
+        try:
+            async with StatusUpdate.writing(self._workloads, workload) as update:
+                due = self._change_status(update, situation)
+                if update.changed and situation.admit:
+                    self._pending.note_attempt(meta.uid)
+        except ApiError as error:
+            if situation.admit and (error.refused or error.status == 409):
+                settled = self._pending.note_rejection(meta.uid)
+                if settled and error.refused and self._workloads.items.get(meta.key) is workload:
+                    self._sync.workloads.set_aside(workload, str(error))
+            if not (error.refused and was_refused):
+                raise
+        else:
+            if update.changed or not was_refused:
+                return due
+        self._work.add(self._offer_again, meta.key, Lane.WAITING, after=_RETRY_REFUSED)
+        return None
+
+    def _change_status(self, update: StatusUpdate, situation: Situation) -> float | None:
+        meta, job, due = update.workload.metadata, self._jobs.job_of(update.workload), None
+        if not meta.owner_references and names.JOB_UID in meta.labels:
             update.finish("OwnerNotFound", "Its job was deleted")
         else:
             due = advance(update, situation)
         if not meta.owner_references and update.status.admission and update.status.true(EVICTED):
             update.release()  # There are no pods to wait for.
-        if not update.changed:
-            if situation.reason and situation.reason.code is WaitCode.ADMISSION_REFUSED:
-                return self._try_again(workload)
-            return due
-        if situation.pods_ready and not update.status.condition(PODS_READY) and self._jobs.job_of(workload):
-            update.report_readiness(False)
-        first_attempt = situation.admit is not None and meta.uid not in sync.attempted
-        if situation.admit:
-            sync.attempted.add(meta.uid)
-        try:
-            await self._workloads.replace_status(meta, update.status)
-        except ApiError as error:
-            if first_attempt and (error.refused or error.status == 409):
-                sync.attempted.discard(meta.uid)
-            if error.refused and first_attempt and self._workloads.items.get(meta.key) is workload:
-                sync.set_aside(workload, str(error))
-            elif error.refused and situation.reason and situation.reason.code is WaitCode.ADMISSION_REFUSED:
-                return self._try_again(workload)
-            raise
+        if job and update.changed and situation.pods_ready and not update.status.condition(PODS_READY):
+            update.report_readiness(False)  # This spares the job reconciler a write.
         return due
 
-    def _try_again(self, workload: Workload) -> float | None:
-        self._work.add(self._feed, workload.metadata.key, Lane.WAITING, after=_RETRY_REFUSED)
-        return None
-
-    async def _feed(self, key: str) -> None:
-        self._sync.feed_again(key)
+    async def _offer_again(self, key: str) -> None:
+        self._sync.workloads.refresh(key)
 
     def _situation(self, workload: Workload) -> Situation:
-        sync, uid = self._sync, workload.metadata.uid
-        admit, admission = sync.admissions.get(uid), workload.status.admission
+        uid = workload.metadata.uid
+        admit, admission = self._pending.admission(uid), workload.status.admission
         local = self._caches.local_queues.get(workload.metadata.namespace, workload.spec.queue_name)
         name = (
             admission.cluster_queue
@@ -143,11 +129,11 @@ class WorkloadReconciler:
             else local and local.spec.cluster_queue
         )
         queue = self._caches.cluster_queues.get("", name or "")
-        entry = sync.scheduler.view.entries.get(uid)
+        entry = self._view.entries.get(uid)
         return Situation(
             admit,
-            sync.evictions.get(uid),
-            sync.scheduler.view.reason(uid),
+            self._pending.eviction(uid),
+            self._view.reason(uid),
             entry.info.shapes.listed[0] if entry else (),
             queue.spec.checks if queue else [],
             {type(obj).__name__: obj.spec.stop_policy for obj in (local, queue) if obj},
@@ -159,7 +145,9 @@ class WorkloadReconciler:
         if finished := workload.status.true(FINISHED):
             return None if retention.after_finished is None else finished.since + retention.after_finished
         eviction, keep = workload.status.true(EVICTED), retention.after_deactivated_by_kueue
-        ours = eviction and eviction.reason.startswith(f"{DEACTIVATED}DueTo") and not workload.spec.active
+        ours = (
+            eviction and eviction.reason.startswith(f"{EvictionReason.DEACTIVATED}DueTo") and not workload.spec.active
+        )
         return eviction.since + keep if eviction and ours and keep is not None and not workload.reservation else None
 
     async def _expire(self, workload: Workload) -> None:
@@ -173,8 +161,9 @@ class WorkloadReconciler:
             if not meta.controller:  # A group's pods keep their finalizers for as long as it exists.
                 await self._workloads.delete(meta)
 
-    def _on_decision(self, decision: Decision) -> None:
-        self._enqueue(decision.info.name, urgent=not isinstance(decision, Wait))
+    def _on_cycle(self, decisions: list[Decision], _: float) -> None:
+        for decision in decisions:
+            self._enqueue(decision.info.name, urgent=not isinstance(decision, Wait))
 
     def _on_workload(self, _: Workload | None, workload: Workload | None) -> None:
         if workload:
@@ -186,9 +175,9 @@ class WorkloadReconciler:
         else:
             self._work.add(self.reconcile, key, Lane.WAITING, after=_PATIENCE)
 
-    def _on_queue(self, old: Object | None, new: ClusterQueue | LocalQueue | None) -> None:
-        if old and new and old.metadata.generation != new.metadata.generation:
-            view, key = self._sync.scheduler.view, new.metadata.key
+    def _on_queue(self, old: Object | None, new: Object | None) -> None:
+        if old and isinstance(new, ClusterQueue | LocalQueue) and old.metadata.generation != new.metadata.generation:
+            view, key = self._view, new.metadata.key
             queue = view.cluster_queue(key) if isinstance(new, ClusterQueue) else view.local_queue(key)
             for entry in queue.reserved:
                 self._enqueue(entry.info.name, urgent=True)

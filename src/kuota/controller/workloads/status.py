@@ -1,7 +1,11 @@
 """The steps of a Workload's life, as edits to a copy of its status."""
 
 import math
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from copy import copy
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -20,18 +24,22 @@ from kuota.api.workload import (
     Admission,
     CheckState,
     EvictionCount,
+    EvictionReason,
     PodSetAssignment,
+    ReclaimablePods,
     RequeueState,
     SchedulingStats,
     Workload,
 )
+from kuota.kube.informer import Informer
 from kuota.scheduling.model.workloads import Assignment
 
-BY_PREEMPTION = "Preempted"
-BY_EDIT = "JobChanged"
-TO_GROW = "Growing"
-TO_STEP_DOWN = "SteppingDown"
-DEACTIVATED = "Deactivated"
+_REQUEUED_AT_ONCE = (
+    EvictionReason.PREEMPTED,
+    EvictionReason.JOB_CHANGED,
+    EvictionReason.GROWING,
+    EvictionReason.STEPPING_DOWN,
+)
 _NOT_READY = "Not every pod is ready"
 
 
@@ -40,6 +48,14 @@ class StatusUpdate:
         self.workload = workload
         self.now = now
         self.status = copy(workload.status)  # Its lists are replaced, never edited.
+
+    @classmethod
+    @asynccontextmanager
+    async def writing(cls, workloads: Informer[Workload], workload: Workload) -> AsyncIterator[Self]:
+        """An update that is written at the end of the block, to this very version, if it changes anything."""
+        yield (update := cls(workload, time.time()))
+        if update.changed:
+            await workloads.replace_status(workload.metadata, update.status)
 
     @property
     def changed(self) -> bool:
@@ -96,6 +112,14 @@ class StatusUpdate:
         else:
             self.set(ADMITTED, True, ADMITTED, "It may run")
 
+    def report_remaining(self, remaining: Mapping[str, int]) -> None:
+        """Give back the quota of the pods that the job no longer needs."""
+        self.status.reclaimable_pods = [
+            ReclaimablePods(pods.name, pods.count - left)
+            for pods in self.workload.spec.pod_sets
+            if (left := remaining.get(pods.name, pods.count)) < pods.count
+        ]
+
     def report_readiness(self, ready: bool) -> None:
         old = self.status.condition(PODS_READY)
         was_ready = old is not None and old.reason in ("Started", "Recovered", "WaitForRecovery")
@@ -109,14 +133,16 @@ class StatusUpdate:
         elif not ready:
             self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", _NOT_READY)
 
-    def evict(self, reason: str, message: str, cause: str = "") -> None:
+    def evict(self, reason: EvictionReason, message: str, cause: str = "") -> None:
         """Ask for the job to be stopped. The quota stays charged until `release`."""
         if not self.status.true(EVICTED):
             past = self.status.scheduling_stats.evictions if self.status.scheduling_stats else []
             counts = {(entry.reason, entry.underlying_cause): entry.count for entry in past}
             counts[reason, cause] = counts.get((reason, cause), 0) + 1
             self.status.scheduling_stats = SchedulingStats([EvictionCount(*key, n) for key, n in counts.items()])
-        shown = f"{DEACTIVATED}DueTo{cause}" if reason == DEACTIVATED and cause else reason
+        shown = (
+            f"{EvictionReason.DEACTIVATED}DueTo{cause}" if reason == EvictionReason.DEACTIVATED and cause else reason
+        )
         self.set(EVICTED, True, shown, message)
         self.status.nominated_cluster_names = []
         self.status.admission_checks = [self._reset(check) for check in self.status.admission_checks]
@@ -133,7 +159,7 @@ class StatusUpdate:
         if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
             self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
         self.status.admission = None
-        at_once = eviction.reason in (BY_PREEMPTION, BY_EDIT, TO_GROW, TO_STEP_DOWN)
+        at_once = eviction.reason in _REQUEUED_AT_ONCE
         self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)
         if self.status.condition(PODS_READY):
@@ -169,9 +195,3 @@ class StatusUpdate:
             requeue_after_seconds=None,
             retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
         )
-
-
-def grew(old: Workload, new: Workload) -> bool:
-    """Whether this change is the admission that follows a restart to grow."""
-    eviction = old.status.true(EVICTED)
-    return bool(eviction and eviction.reason == TO_GROW and new.status.admission and not new.evicted)

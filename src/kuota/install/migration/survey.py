@@ -13,7 +13,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Object, Resource
 from kuota.install import kinds
 from kuota.install.inventory import listed, listed_as_stored
-from kuota.jobs.base import true_condition
+from kuota.jobs.job_object import true_condition
 from kuota.jobs.registry import LACKING, Frameworks, frameworks_of
 from kuota.kube.client import Client
 

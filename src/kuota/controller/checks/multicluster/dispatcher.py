@@ -4,21 +4,21 @@ The winner is written down before its job is created, and stays written down unt
 So however the manager dies, a job is only ever made on the one cluster that `status.clusterName` names.
 """
 
-import time
-
 from msgspec.structs import replace
 
 from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.times import parse_duration, render_duration
-from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, Workload
-from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, EvictionReason, Workload
+from kuota.controller.admission.job_workloads import JobWorkloads
 from kuota.controller.checks.multicluster.replicator import Replicator, is_current
 from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
-from kuota.controller.workloads.status import BY_EDIT, TO_STEP_DOWN, StatusUpdate
+from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.workloads.status import StatusUpdate
+from kuota.jobs.dispatchable import why_not_dispatchable
 from kuota.jobs.templates import same_sizes
 from kuota.kube.workqueue import Lane, WorkQueue
 
@@ -32,21 +32,23 @@ class Dispatcher:
         config: Configuration,
         caches: Caches,
         jobs: JobStore,
-        sync: SchedulerSync,
+        job_workloads: JobWorkloads,
+        sizing: Sizing,
         clusters: WorkerClusters,
         work: WorkQueue,
     ) -> None:
         self._settings, self._workloads = config.multi_kueue, caches.workloads
-        self._jobs, self._sync, self._clusters, self._work = jobs, sync, clusters, work
+        self._jobs, self._job_workloads, self._sizing = jobs, job_workloads, sizing
+        self._clusters, self._work = clusters, work
         self._replicator = Replicator(config, caches, jobs, clusters, self._enqueue)
         self._keys: set[str] = set()  # of the Workloads that are being dispatched
         self._missing_since: dict[str, float] = {}  # clusters whose MultiKueueCluster is gone
 
     def start(self) -> None:
-        self._clusters.on_remote_change = self._on_remote_change
-        self._clusters.listeners.append(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
+        self._clusters.on_remote_change.add(self._on_remote_change)
+        self._clusters.on_change.add(lambda: self._work.add(self._revisit_all, None, Lane.INTAKE))
         self._workloads.subscribe(self._on_workload)
-        self._jobs.listeners.append(self._on_job)
+        self._jobs.on_change.add(self._on_job)
 
     async def reconcile(self, key: str) -> float | None:
         if (workload := await self._workloads.current(key)) is None:
@@ -61,15 +63,13 @@ class Dispatcher:
                 meta, {"metadata": {"finalizers": [f for f in meta.finalizers if f != names.DISPATCHED]}}
             )
             return None
-        update, due = StatusUpdate(workload, time.time()), None
-        if workload.reservation and workload.status.cluster_name:
-            due = self._watch_over(update, check)
-        elif workload.reservation and not workload.evicted and check and check.state == "Pending":
-            if await self._prepare(update, check):
-                return None
-            due = None if update.changed else self._dispatch(update, check)
-        if update.changed:
-            await self._workloads.replace_status(meta, update.status)
+        due = None
+        async with StatusUpdate.writing(self._workloads, workload) as update:
+            if workload.reservation and workload.status.cluster_name:
+                due = self._watch_over(update, check)
+            elif workload.reservation and not workload.evicted and check and check.state == "Pending":
+                patched = await self._prepare(update, check)
+                due = None if patched or update.changed else self._dispatch(update, check)
         return due and due - update.now
 
     async def _prepare(self, update: StatusUpdate, check: CheckState) -> bool:
@@ -78,7 +78,7 @@ class Dispatcher:
         meta, ref = workload.metadata, self._jobs.job_of(workload)
         if not workload.status.nominated_cluster_names:
             job = await self._jobs.load(ref, look_further=False) if ref else None
-            problem = job and job.why_not_dispatchable() if ref else "it has no job of a kind that kuota knows"
+            problem = job and why_not_dispatchable(job) if ref else "it has no job of a kind that kuota knows"
             if problem:
                 update.decide(replace(check, state="Rejected", message=f"It cannot be sent to a worker: {problem}"))
                 return False
@@ -86,7 +86,10 @@ class Dispatcher:
             await self._workloads.patch(meta, {"metadata": {"finalizers": [*meta.finalizers, names.DISPATCHED]}})
         elif (next_shape := self._next_shape(update)) is not None:
             if meta.annotations.get(resizing.STEPPED_DOWN) == str(next_shape):
-                update.evict(TO_STEP_DOWN, "No worker admitted it in time, so it is queued again at a smaller size")
+                update.evict(
+                    EvictionReason.STEPPING_DOWN,
+                    "No worker admitted it in time, so it is queued again at a smaller size",
+                )
                 return False
             await self._workloads.patch(meta, {"metadata": {"annotations": {resizing.STEPPED_DOWN: str(next_shape)}}})
         else:
@@ -101,7 +104,9 @@ class Dispatcher:
             not (allowed := clusters.allowed(workload, check.name))
             and names.CLUSTER_NAMES in workload.metadata.annotations
         ):
-            update.evict(BY_EDIT, "Queued again because none of the clusters that it is pinned to is allowed")
+            update.evict(
+                EvictionReason.JOB_CHANGED, "Queued again because none of the clusters that it is pinned to is allowed"
+            )
             return None
         refusals = self._replicator.refusals(workload)
         usable = [name for name in allowed if not clusters.in_trouble(name) and name not in refusals]
@@ -153,7 +158,7 @@ class Dispatcher:
         elif check:
             update.decide(replace(check, state="Retry", message=lost))
         else:
-            update.evict(BY_EDIT, f"Queued again because {lost}")
+            update.evict(EvictionReason.JOB_CHANGED, f"Queued again because {lost}")
         return None
 
     def _step_down_at(self, workload: Workload) -> float | None:
@@ -168,7 +173,7 @@ class Dispatcher:
         asked = [name for name in workload.status.nominated_cluster_names if self._clusters.connected(name)]
         if due is None or update.now < due or not asked or any(self._admitted_at(workload, name) for name in asked):
             return None
-        offers = self._sync.infos.sizing.offers(workload) or []
+        offers = self._sizing.offers(workload) or []
         matching = [index for index, offer in enumerate(offers) if same_sizes(offer.pod_sets, workload.spec.pod_sets)]
         return matching[-1] + 1 if matching and matching[-1] + 1 < len(offers) else None
 
@@ -182,7 +187,7 @@ class Dispatcher:
             self._visit(key)
 
     def _on_job(self, ref: JobRef) -> None:
-        for workload in self._sync.workloads_of(ref) if self._keys else ():
+        for workload in self._job_workloads.of(ref):
             if workload.metadata.key in self._keys and workload.status.cluster_name:
                 self._visit(workload.metadata.key)
 

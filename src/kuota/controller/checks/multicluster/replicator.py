@@ -21,7 +21,8 @@ from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.workloads.status import StatusUpdate
-from kuota.jobs.base import Job
+from kuota.jobs.dispatchable import DispatchableJob
+from kuota.jobs.resizable import ResizableJob
 from kuota.kube.client import ApiError
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane
@@ -117,6 +118,8 @@ class Replicator:
         if connection.jobs_of(local.metadata.key):  # They are left from an earlier run, and would adopt the new copy.
             await self._remove(connection, local.metadata.key, None)
         elif job := await self._load(local):
+            if isinstance(job, ResizableJob):
+                job.resize_in_memory()
             spec = replace(local.spec, pod_sets=job.pod_sets_on_worker(local.admitted_counts()))
             body = WORKLOADS.new("") | to_json(Workload(self._metadata(local.metadata, local), spec))
             try:
@@ -153,7 +156,7 @@ class Replicator:
             )
 
     async def _create_jobs(
-        self, cluster: str, connection: Connection, local: Workload, job: Job, made: set[str]
+        self, cluster: str, connection: Connection, local: Workload, job: DispatchableJob, made: set[str]
     ) -> None:
         informer = connection.informer(job.resource)
         for body in (body for body in job.copies_for_worker() if body["metadata"]["name"] not in made):
@@ -192,15 +195,15 @@ class Replicator:
         if copy and not copy.metadata.deletion_timestamp:
             await connection.workloads.delete(copy.metadata)
 
-    async def _mirror(self, job: Job, remote: dict[str, Packed]) -> None:
+    async def _mirror(self, job: DispatchableJob, remote: dict[str, Packed]) -> None:
         statuses = {name: p.unpack()["status"] for name, p in remote.items() if not p.metadata.deletion_timestamp}
         await self._jobs.edit(job, lambda: job.mirror(statuses))
 
-    async def _load(self, local: Workload) -> Job | None:
+    async def _load(self, local: Workload) -> DispatchableJob | None:
         ref = self._jobs.job_of(local)
         job = await self._jobs.load(ref, look_further=False) if ref else None
         owner = local.metadata.controller
-        if job is None or (owner and owner.uid != job.meta.uid):
+        if not isinstance(job, DispatchableJob) or (owner and owner.uid != job.meta.uid):
             return None
         job.attach(local)
         return job
@@ -212,8 +215,8 @@ class Replicator:
             )
 
     async def _update(self, local: Workload, change: Callable[[StatusUpdate], None]) -> None:
-        change(update := StatusUpdate(local, time.time()))
-        await self._workloads.replace_status(local.metadata, update.status)
+        async with StatusUpdate.writing(self._workloads, local) as update:
+            change(update)
 
     async def _is_ours(self, informer: Informer[Any], meta: Metadata, error: ApiError) -> bool:
         """After a failed create: whether the object is there all the same. Raises what is worth a retry."""

@@ -17,6 +17,7 @@ from kuota.api.meta import Packed, Resource, object_key
 from kuota.api.multicluster import ClusterSource
 from kuota.api.resources import SECRETS, WORKLOADS
 from kuota.api.workload import Workload
+from kuota.controller.listeners import Listeners
 from kuota.kube.client import ApiError, Client
 from kuota.kube.credentials import Credentials
 from kuota.kube.foreign_kubeconfig import InsecureKubeconfigError, foreign_credentials
@@ -81,8 +82,8 @@ class Worker:
         self.connection: Connection | None = None  # while it can be reached
         self.trouble: tuple[str, str] | None = None  # why it cannot: the reason and message of its condition
         self.lost_since = time.time()
-        self.on_state: Callable[[], None] = lambda: None
-        self.on_change: Callable[[str], None] = lambda key: None
+        self.on_state = Listeners[[]]()  # when it is reached or lost
+        self.on_change = Listeners[[str]]()  # the key of a Workload that has changed there, or whose job has
 
     async def run(self) -> None:
         while True:
@@ -97,7 +98,7 @@ class Worker:
                 trouble = ("ClientConnectionFailed", str(error)[:500] or "It does not answer in time")
             if trouble != self.trouble:
                 self.trouble = trouble
-                self.on_state()
+                self.on_state.notify()
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def _stay_connected(self, kubeconfig: bytes) -> None:
@@ -111,13 +112,13 @@ class Worker:
             client = await stack.enter_async_context(Client(load, limits.qps, limits.burst))
             client.before_write = self._local.before_write
             await _ping(client, WORKLOADS)
-            connection = Connection(client, self._config.multi_kueue.origin, lambda key: self.on_change(key))
+            connection = Connection(client, self._config.multi_kueue.origin, self.on_change.notify)
             stack.push_async_callback(connection.close)
             await self._await_caches(connection)
             self.connection, self.trouble = connection, None
             stack.callback(self._lose)
             connection.work.open()
-            self.on_state()
+            self.on_state.notify()
             while True:
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
                 with suppress(ApiError):  # Trouble at home is not the worker's.

@@ -1,7 +1,7 @@
 """Which worker clusters there are, which can be reached, and which a Workload may use."""
 
 import asyncio
-from collections.abc import Callable
+from functools import partial
 
 from kuota.api import names
 from kuota.api.checks import MULTIKUEUE_CONTROLLER, AdmissionCheck
@@ -13,6 +13,7 @@ from kuota.api.resources import MULTIKUEUE_CONFIGS
 from kuota.api.workload import CheckState, Workload
 from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.cluster.caches import Caches
+from kuota.controller.listeners import Listeners
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue
 from kuota.scheduling.reasons import Inadmissible, WaitCode
@@ -23,8 +24,8 @@ class WorkerClusters:
         self._client, self._config, self._caches, self._kinds = client, config, caches, kinds
         self.workers: dict[str, Worker] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self.listeners: list[Callable[[], None]] = []  # told of any change to the answers below
-        self.on_remote_change: Callable[[Worker, str], None] = lambda worker, key: None
+        self.on_change = Listeners[[]]()  # to any of the answers below
+        self.on_remote_change = Listeners[[Worker, str]]()  # to the Workload of that key, or its job
 
     def start(self, work: WorkQueue) -> None:
         self._work, caches = work, self._caches
@@ -129,9 +130,10 @@ class WorkerClusters:
             del self.workers[old.metadata.name]
         if new:
             name = new.metadata.name
-            worker = self.workers[name] = Worker(name, new.spec.cluster_source, self._client, self._config, self._kinds)
-            worker.on_state = self._changed
-            worker.on_change = lambda key: self.on_remote_change(worker, key)
+            worker = Worker(name, new.spec.cluster_source, self._client, self._config, self._kinds)
+            worker.on_state.add(self._changed)
+            worker.on_change.add(partial(self.on_remote_change.notify, worker))
+            self.workers[name] = worker
             self._tasks[name] = asyncio.create_task(worker.run())
         self._changed()
 
@@ -140,5 +142,4 @@ class WorkerClusters:
             self._work.add(self.report_worker, name, Lane.INTAKE)
         for name in filter(self._ours, self._caches.checks.items):
             self._work.add(self.report_check, name, Lane.INTAKE)
-        for listener in self.listeners:
-            listener()
+        self.on_change.notify()

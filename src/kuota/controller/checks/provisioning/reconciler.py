@@ -1,6 +1,5 @@
 """Keeps one request for each provisioning check of each Workload that holds quota, and no others."""
 
-import time
 from typing import Any
 
 from msgspec import json
@@ -20,7 +19,7 @@ from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.jobs.placement import placements
 from kuota.controller.workloads.status import StatusUpdate
-from kuota.jobs.base import true_condition
+from kuota.jobs.job_object import true_condition
 from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer, pages
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -47,7 +46,7 @@ class Provisioning:
         self._caches.workloads.subscribe(self._on_workload)
         self._caches.checks.subscribe(self._on_settings)
         self._configs.listeners.append(self._on_settings)
-        self._discovery.listeners.append(self._on_settings)
+        self._discovery.on_change.add(self._on_settings)
 
     async def reconcile_check(self, name: str) -> None:
         check = await self._caches.checks.current(name)
@@ -137,11 +136,9 @@ class Provisioning:
                 await informer.delete(obj.metadata)
 
     async def _record(self, workload: Workload, verdicts: dict[str, CheckState]) -> None:
-        update = StatusUpdate(workload, time.time())
-        for state in verdicts.values():
-            update.decide(state)
-        if update.changed:
-            await self._caches.workloads.replace_status(workload.metadata, update.status)
+        async with StatusUpdate.writing(self._caches.workloads, workload) as update:
+            for state in verdicts.values():
+                update.decide(state)
 
     async def _hint(self, wanted: Wanted) -> str:
         unknown = {name for part in self._parts(wanted) for name in resource_names(part.template) if "/" in name}

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from kuota.api.documents import Json, dig
 from kuota.api.workload import ADMITTED, CheckState, PodSetUpdate
 from kuota.controller.checks.provisioning.requests import Wanted
-from kuota.jobs.base import true_condition
+from kuota.jobs.job_object import true_condition
 
 _PREFIX = "autoscaling.x-k8s.io/"
 

@@ -5,8 +5,7 @@ import time
 from msgspec import Raw, convert, json
 
 from kuota.api import names, resizing
-from kuota.api.checks import MULTIKUEUE_CONTROLLER
-from kuota.api.documents import Json, dig, json_patch, put, reach
+from kuota.api.documents import Json, json_patch, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.pods import PodTemplate, pod_requests
@@ -20,6 +19,7 @@ from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.serving.webhooks.review import Request, Verdict
 from kuota.jobs.base import Job, UnqueueableError
+from kuota.jobs.dispatchable import ManagedJob
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.templates import respell_fractions, same_sizes
@@ -112,13 +112,8 @@ class JobHook:
         namespace = job.meta.namespace
         if queue and not (verdict.problems or await self._catch_up_on(namespace, queue)):
             verdict.warnings.append(f"LocalQueue {queue} does not exist in this namespace; the job will wait for it")
-        path = job.managed_by_path
-        if (
-            path
-            and dig(job.obj, path, job.local_manager) == job.local_manager
-            and self._clusters.queue_check(namespace, queue)
-        ):
-            put(job.obj, path, MULTIKUEUE_CONTROLLER)
+        if isinstance(job, ManagedJob) and job.managed_locally and self._clusters.queue_check(namespace, queue):
+            job.dispatch()
         return verdict
 
     async def _catch_up_on(self, namespace: str, name: str) -> bool:
@@ -140,8 +135,8 @@ class JobHook:
             return verdict
         workload = self._caches.workloads.get(old.meta.namespace, old.meta.tag(names.POD_GROUP) or old.workload_name)
         runs = old.running or bool(workload and workload.reservation and workload.status.cluster_name)
-        if old.dispatched and job.managed_by_path:  # A manifest that is applied again does not have it.
-            put(job.obj, job.managed_by_path, MULTIKUEUE_CONTROLLER)
+        if isinstance(job, ManagedJob) and isinstance(old, ManagedJob) and old.dispatched:
+            job.dispatch()  # A manifest that is applied again does not ask for that.
         for key in (names.QUEUE, names.MAX_EXEC_TIME, names.PREBUILT_WORKLOAD, names.CLUSTER_NAMES):
             changed = job.meta.tag(key) != old.meta.tag(key) or job.meta.labels.get(key) != old.meta.labels.get(key)
             if changed and runs and not old.progress().outcome:

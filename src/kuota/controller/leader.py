@@ -1,0 +1,59 @@
+"""What only the leader does, in the order in which it starts."""
+
+from contextlib import AsyncExitStack
+
+from kuota.controller.admission.unadmitted_jobs import UnadmittedJobs
+from kuota.controller.budgets.billing import Billing
+from kuota.controller.checks.multicluster.dispatcher import Dispatcher
+from kuota.controller.cluster.events import Events
+from kuota.controller.components import Components
+from kuota.controller.jobs.reconciler import JobReconciler
+from kuota.controller.queues.reconciler import QueueReconciler
+from kuota.controller.workloads.reconciler import WorkloadReconciler
+
+
+async def lead(parts: Components, stack: AsyncExitStack) -> None:
+    """Call with caches that have every earlier write. Returns once all is running."""
+    stack.push_async_callback(parts.work.close)
+    events = Events(parts.client, parts.work)
+    _start_plugins(parts, events, stack)
+    unadmitted = await _charge_what_runs(parts)
+    await _start_reconcilers(parts, events, unadmitted)
+    # Nothing has been decided or written until here.
+    parts.spawn(parts.sync.loop.run())
+    parts.work.open()
+
+
+def _start_plugins(parts: Components, events: Events, stack: AsyncExitStack) -> None:
+    """The scheduler is told again about the Workloads of which these learn something."""
+    workloads = parts.sync.workloads
+    parts.sizing.on_answer.add(workloads.refresh)
+    parts.sizing.on_note.add(events.on_owners)
+    stack.push_async_callback(parts.sizing.close)
+    parts.clusters.start(parts.work)
+    parts.clusters.on_change.add(workloads.refresh_plugins)
+    stack.push_async_callback(parts.clusters.close)
+
+
+async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
+    await parts.sync.load()
+    await Billing(parts.client, parts.config, parts.caches, parts.sync, parts.work).start()
+    unadmitted = UnadmittedJobs(parts.client, parts.caches, parts.jobs, parts.scope, parts.sync, parts.work)
+    await unadmitted.charge_all()
+    return unadmitted
+
+
+async def _start_reconcilers(parts: Components, events: Events, unadmitted: UnadmittedJobs) -> None:
+    """They only note what has changed and work through `work`, so their order does not matter."""
+    config, caches, jobs, sync, work = parts.config, parts.caches, parts.jobs, parts.sync, parts.work
+    await JobReconciler(config, caches, jobs, parts.scope, sync, unadmitted, events, work).start()
+    await WorkloadReconciler(parts.client, config, caches, jobs, sync, work).start()
+    sync.workloads.on_change.add(events.announce)
+    parts.metrics.start()
+    parts.default_queues.start(work)
+    parts.runtimes.start(work)
+    parts.provisioning.start(work)
+    Dispatcher(config, caches, jobs, sync.workloads.by_job, parts.sizing, parts.clusters, work).start()
+    queues = QueueReconciler(config, caches, sync.loop, work)
+    parts.spawn(queues.run())
+    parts.spawn(queues.sample_usage())
