@@ -17,6 +17,7 @@ import yaml
 
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
+from kuota.install.hooks import MUTATING_NAME, PROBE_HOOK
 from kuota.install.installer import install_crds
 from kuota.sandbox.control_plane import ADMIN, CONTROLLER
 from kuota.sandbox.nodes import RUN_FOR, add_node
@@ -86,6 +87,18 @@ def condition(obj, kind):
 
 def message(obj, kind):
     return next((c["message"] for c in obj.get("status", {}).get("conditions", []) if c["type"] == kind), "")
+
+
+def marker_hook(marker):
+    """A webhook that nobody serves. It fails ConfigMaps with that marker, once the API server knows of it."""
+    return {
+        "name": f"{marker}.marker.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}"},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
+        "objectSelector": {"matchLabels": {"marker": marker}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
 
 
 def read_yaml(path):
@@ -158,17 +171,39 @@ class Cluster:
 
     @contextmanager
     def without_webhooks(self):
-        path = self.path("MutatingWebhookConfiguration", name="kuota", version=ADMISSION)
+        path = self.path("MutatingWebhookConfiguration", name=MUTATING_NAME, version=ADMISSION)
         hooks = self.call("GET", path)["webhooks"]
-        self.call("PATCH", path, {"webhooks": None})
-        time.sleep(0.3)
+        self.call("PATCH", path, {"webhooks": [marker_hook("bypassed")]})
+        eventually(lambda: self._in_effect("bypassed"))
         yield
         self.call("PATCH", path, {"webhooks": hooks})
+        eventually(lambda: not self._in_effect("bypassed"))
+
+    @contextmanager
+    def with_webhook(self, kind, name, hook):
+        """Another tool's webhook configuration, which is in effect exactly while the block runs."""
+        hooks = [hook | {"admissionReviewVersions": ["v1"], "sideEffects": "None"}, marker_hook(name)]
+        self.create({"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": name}, "webhooks": hooks})
+        try:
+            eventually(lambda: self._in_effect(name))
+            yield
+        finally:
+            self.call("DELETE", self.path(kind, name=name))
+            eventually(lambda: not self._in_effect(name))
+
+    def _in_effect(self, marker):
+        probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe", "labels": {"marker": marker}}}
+        try:
+            self.create(probe, "default", dryRun="All")
+        except Refused as error:
+            assert f"{marker}.marker.example.com" in str(error)
+            return True
+        return False
 
     @contextmanager
     def failing(self, space, plural, expression, operations=("UPDATE",), refusing=False):
         """Fail the writes that match a CEL expression: with 500 from a webhook that nobody serves, or
-        with 403 from kuota's own guard of pod labels, which refuses whatever it is shown.
+        with 403 from kuota's probe webhook, which refuses whatever it is shown.
         """
         hook = {
             "name": "broken.example.com",
@@ -176,20 +211,13 @@ class Cluster:
             "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": [plural], "operations": operations}],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
             "matchConditions": [{"name": "chosen", "expression": expression}],
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
         }
-        kind = "ValidatingWebhookConfiguration"
-        self.create({"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": "broken"}, "webhooks": [hook]})
-        time.sleep(0.3)
-        try:
+        with self.with_webhook("ValidatingWebhookConfiguration", "broken", hook):
             yield
-        finally:
-            self.call("DELETE", self.path(kind, name="broken"))
 
     def _refusing_hook(self):
-        hooks = self.call("GET", self.path("ValidatingWebhookConfiguration", name="kuota", version=ADMISSION))
-        return next(hook["clientConfig"] for hook in hooks["webhooks"] if hook["name"].startswith("running-pods"))
+        hooks = self.call("GET", self.path("MutatingWebhookConfiguration", name=MUTATING_NAME, version=ADMISSION))
+        return next(hook["clientConfig"] for hook in hooks["webhooks"] if hook["name"] == PROBE_HOOK)
 
     @contextmanager
     def behind_proxy(self, **faults):

@@ -25,7 +25,7 @@ spec:
   ignoreDifferences:
     - group: admissionregistration.k8s.io
       kind: MutatingWebhookConfiguration
-      name: kuota
+      name: zzz-kuota
       jsonPointers: [/webhooks]
     - group: admissionregistration.k8s.io
       kind: ValidatingWebhookConfiguration

@@ -79,7 +79,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: kuota
+  name: zzz-kuota
   labels:
     app.kubernetes.io/name: kuota
 ---

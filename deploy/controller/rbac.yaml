@@ -195,6 +195,12 @@ rules:
   verbs:
   - delete
 - apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - create
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - admissionchecks
@@ -469,6 +475,15 @@ rules:
   - admissionregistration.k8s.io
   resources:
   - mutatingwebhookconfigurations
+  resourceNames:
+  - zzz-kuota
+  verbs:
+  - get
+  - update
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
   - validatingwebhookconfigurations
   resourceNames:
   - kuota
@@ -476,6 +491,15 @@ rules:
   - get
   - update
   - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  resourceNames:
+  - kuota
+  verbs:
+  - get
+  - delete
 - apiGroups:
   - apiextensions.k8s.io
   resources:

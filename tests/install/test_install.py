@@ -47,7 +47,7 @@ def overlay(folder, base, settings):
 
 
 def hooked(cluster):
-    hooks = cluster.call("GET", cluster.path("MutatingWebhookConfiguration", name="kuota", version=ADMISSION))
+    hooks = cluster.call("GET", cluster.path("MutatingWebhookConfiguration", name="zzz-kuota", version=ADMISSION))
     return {rule["resources"][0] for rule in hooks["webhooks"][0]["rules"]}
 
 

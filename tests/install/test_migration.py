@@ -177,7 +177,7 @@ def test_there_and_back_again(tmp_path):
             stays(lambda: snapshot(line), before, 3)
             next_in_line_gets_each_freed_gpu(line, running, waiting)
             hooks = cluster.call("GET", cluster.path("MutatingWebhookConfiguration", version=ADMISSION))["items"]
-            assert [registration["metadata"]["name"] for registration in hooks] == ["kuota"]
+            assert [registration["metadata"]["name"] for registration in hooks] == ["zzz-kuota"]
             assert "Traceback" not in ours.log() and "forbidden" not in ours.log()
 
 

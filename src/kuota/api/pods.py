@@ -105,9 +105,14 @@ def pod_requests(spec: PodSize, limits: Sequence[Limit] = (), overhead: Resource
         whole_pod = {name: written.get(name, limit) for name, limit in ceiling.items()}
         whole_pod |= _amounts(spec.resources.requests)
         _check_at_most(whole_pod, ceiling, "the pod-level limit")
-        requests |= whole_pod
+        # A cluster refuses a pod-level request below the containers', or else it ignores the field.
+        requests |= {name: max(n, requests.get(name, n)) for name, n in whole_pod.items() if _is_pod_level(name)}
     _check_range(requests, limits, "Pod")
     return _add(requests, _amounts(spec.overhead or overhead))
+
+
+def _is_pod_level(resource: str) -> bool:
+    return resource in ("cpu", "memory") or resource.startswith("hugepages-")
 
 
 def _all(spec: PodSize) -> list[Container]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,7 +12,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.install import aggregation, kinds, objects, rbac
 from kuota.install.controllers import kueue_hooks
-from kuota.install.hooks import CONFIGURATION_NAME, Endpoint, Registrations
+from kuota.install.hooks import FORMER_MUTATING_NAME, VALIDATING_NAME, Endpoint, Registrations, default_queue_namespaces
 from kuota.install.serving_certificate import ensure_certificate, publish_authority, read_certificate
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.access import own_username
@@ -67,14 +67,21 @@ async def _bundle(client: Client, config: Configuration) -> str:
     """kuota's own CA, or else whichever has been published so far."""
     if files := await ensure_certificate(client, config, *filter(None, [config.webhook.host])):
         return b64encode(files["ca.crt"]).decode()
-    hooks = dig(await client.get_json(resources.VALIDATING_HOOKS, "", CONFIGURATION_NAME), "webhooks", [{}])
+    hooks = dig(await client.get_json(resources.VALIDATING_HOOKS, "", VALIDATING_NAME), "webhooks", [{}])
     return str(dig(hooks[0], "clientConfig.caBundle", ""))
 
 
 async def _register_hooks(client: Client, config: Configuration, endpoint: Endpoint, username: str) -> None:
     registrations = Registrations(config, frameworks_of(config), endpoint, username)
+    former = await client.get_json(resources.MUTATING_HOOKS, "", FORMER_MUTATING_NAME)
+
+    def mutating(present: Json | None) -> Json:
+        return registrations.mutating(default_queue_namespaces(present) | default_queue_namespaces(former))
+
+    await replace(client, mutating(None), given=mutating)
     await replace(client, registrations.validating())
-    await replace(client, registrations.mutating())
+    if former:
+        await client.delete(resources.MUTATING_HOOKS, "", FORMER_MUTATING_NAME)
 
 
 async def apply_all(client: Client, wanted: Iterable[Json]) -> None:
@@ -96,10 +103,13 @@ async def install_crds(client: Client, crds: list[Json]) -> None:
             raise KuotaError(f"CRD {name} was not established: " + "; ".join(c["message"] for c in conditions))
 
 
-async def replace(client: Client, wanted: Json, whole: bool = False) -> None:
+async def replace(
+    client: Client, wanted: Json, whole: bool = False, given: Callable[[Json], Json] | None = None
+) -> None:
     """Unlike an apply, this leaves nothing of the body that another manager, such as Kueue, wrote.
 
     Others' labels, annotations and owners stay, unless the `whole` object is to be replaced.
+    Where the body depends on the object that is there, `given` works it out from that.
     """
     resource, namespace, name = kinds.address(wanted)
     for retries_left in reversed(range(5)):
@@ -107,7 +117,7 @@ async def replace(client: Client, wanted: Json, whole: bool = False) -> None:
             if (present := await client.get_json(resource, namespace, name)) is None:
                 await client.create(resource, namespace, wanted)
                 return
-            meta = present["metadata"]
+            meta, wanted = present["metadata"], given(present) if given else wanted
             annotations = meta.get("annotations", {}) | wanted["metadata"].get("annotations", {})
             kept = {"resourceVersion": meta["resourceVersion"]} if whole else meta | {"annotations": annotations}
             await client.request(

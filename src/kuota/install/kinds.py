@@ -30,6 +30,8 @@ _INSTALLED = (
 )
 HOOKS = (resources.MUTATING_HOOKS, resources.VALIDATING_HOOKS)
 CRON_JOBS = Resource("batch", "v1", "CronJob", "cronjobs")
+DAEMON_SETS = Resource("apps", "v1", "DaemonSet", "daemonsets")
+REPLICATION_CONTROLLERS = Resource("", "v1", "ReplicationController", "replicationcontrollers")
 REPLICA_SETS = Resource("apps", "v1", "ReplicaSet", "replicasets")
 
 

@@ -10,7 +10,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Resource
 from kuota.api.rendering import render_manifests
 from kuota.install import aggregation, kinds, rbac
-from kuota.install.hooks import CONFIGURATION_NAME, CONVERT_PATH, Endpoint
+from kuota.install.hooks import CONFIGURATIONS, CONVERT_PATH, Endpoint
 from kuota.install.kinds import LABELS
 from kuota.jobs.registry import frameworks_of
 
@@ -35,7 +35,7 @@ def installation(config: Configuration, settings: Json, image: str, with_plugins
         service(config),
         *definitions(endpoint),
         *guard(config.namespace),
-        *(_labelled(kind.new(CONFIGURATION_NAME)) for kind in kinds.HOOKS),
+        *(_labelled(kind.new(name)) for kind, name in CONFIGURATIONS),
         *controller(config, settings, image),
         *map(
             _labelled,

@@ -8,7 +8,7 @@ from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json
 from kuota.api.meta import Resource
 from kuota.install import aggregation, kinds
-from kuota.install.hooks import CONFIGURATION_NAME
+from kuota.install.hooks import CONFIGURATIONS, FORMER_MUTATING_NAME
 from kuota.jobs.jobset import JobSet
 from kuota.jobs.kubeflow import MPIJob
 from kuota.jobs.private_runtime import TrainJob
@@ -85,6 +85,8 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         # To resize a TrainJob, its JobSet and Trainer's snapshot of its runtime are deleted and built again.
         *_rules("get delete", [JobSet.resource, resources.CONFIG_MAPS] if TrainJob in frameworks.enabled else []),
         *_rules("delete", [resources.JOBS] if MPIJob in frameworks.enabled else []),  # a launcher with the old slots
+        # Only as a dry run, to learn whether Trainer has seen a TrainJob's private runtime.
+        *_rules("create", [TrainJob.resource] if TrainJob in frameworks.enabled else []),
         *({"apiGroups": [group], "resources": ["*"], "verbs": ["get"]} for _, _, group in frameworks.external),
         *_rules("patch", _QUEUEING),
         *_rules("patch delete", queued),
@@ -96,7 +98,8 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         *_rules("create", [resources.EVENTS, resources.TOKEN_REVIEWS, resources.ACCESS_REVIEWS]),
         *_rules("list", [resources.NODES]),
         *_rules("get patch", [kinds.API_SERVICES], only=list(aggregation.NAMES)),
-        *_rules("get update patch", [resources.MUTATING_HOOKS, resources.VALIDATING_HOOKS], only=[CONFIGURATION_NAME]),
+        *(rule for kind, name in CONFIGURATIONS for rule in _rules("get update patch", [kind], only=[name])),
+        *_rules("get delete", [resources.MUTATING_HOOKS], only=[FORMER_MUTATING_NAME]),
         *_rules("patch", [resources.CRDS], only=[crd_name(resource) for resource in _QUEUEING]),
     ]
 

@@ -6,7 +6,7 @@ from kuota.api import names, resources
 from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json, dig, put
 from kuota.install import aggregation, controllers, kinds, objects
-from kuota.install.hooks import CONFIGURATION_NAME
+from kuota.install.hooks import CONFIGURATIONS, FORMER_MUTATING_NAME
 from kuota.install.inventory import drop_finalizers, edit_each, listed, listed_as_stored, until
 from kuota.kube.client import ApiError, Client
 
@@ -35,7 +35,8 @@ class Plan(NamedTuple):
 
 async def own_objects(client: Client) -> list[Json]:
     """In the order in which to delete them: first what the API server would go on calling."""
-    found = [hooks for kind in kinds.HOOKS if (hooks := await client.get_json(kind, "", CONFIGURATION_NAME))]
+    registered = (*CONFIGURATIONS, (resources.MUTATING_HOOKS, FORMER_MUTATING_NAME))
+    found = [hooks for kind, name in registered if (hooks := await client.get_json(kind, "", name))]
     insight = await client.get_json(kinds.API_SERVICES, "", aggregation.NAMES[-1])
     for name in aggregation.NAMES:  # Kueue's have the same names, but lead elsewhere.
         service = await client.get_json(kinds.API_SERVICES, "", name)

@@ -9,9 +9,9 @@ from kuota.api.crds import DEFINITIONS
 from kuota.api.documents import Json, dig
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
-from kuota.api.resources import CRDS, MUTATING_HOOKS, SECRETS, VALIDATING_HOOKS
+from kuota.api.resources import CRDS, SECRETS
 from kuota.install import aggregation
-from kuota.install.hooks import CONFIGURATION_NAME
+from kuota.install.hooks import CONFIGURATIONS
 from kuota.kube import certificates
 from kuota.kube.client import ApiError, Client
 
@@ -59,7 +59,7 @@ async def publish_authority(client: Client, config: Configuration, bundle: bytes
     encoded, hosts = b64encode(bundle).decode(), certificates.hosts_of(certificate)
     for resource, name in (
         *((CRDS, f"{d.resource.plural}.{d.resource.group}") for d in DEFINITIONS),
-        *((hooks, CONFIGURATION_NAME) for hooks in (MUTATING_HOOKS, VALIDATING_HOOKS)),
+        *CONFIGURATIONS,
         *((aggregation.API_SERVICES, name) for name in aggregation.NAMES),
     ):
         for _ in range(_ATTEMPTS):

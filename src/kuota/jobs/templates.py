@@ -58,8 +58,13 @@ def keep_placement(template: Json, before: Json, ours: frozenset[str]) -> None:
 def _tolerate(template: Json, tolerations: list[Json]) -> None:
     for toleration in tolerations:
         own = dig(template, "spec.tolerations", [])
-        if toleration not in own:
+        if _identity(toleration) not in map(_identity, own):
             put(template, "spec.tolerations", [*own, toleration])
+
+
+def _identity(toleration: Json) -> tuple[str, ...]:
+    """What a toleration matches, however its defaults are spelt."""
+    return (toleration.get("operator") or "Equal", *(toleration.get(key) or "" for key in ("key", "value", "effect")))
 
 
 def pod_set(name: str, count: int, template: Json, min_count: int | None = None) -> PodSet:

@@ -23,6 +23,7 @@ from kuota.jobs.pod_groups import PodGroup
 from kuota.jobs.pods import GatedPods, Pod
 from kuota.jobs.registry import Frameworks
 from kuota.kube.client import Client
+from kuota.kube.dry_run import dry_run_until
 from kuota.kube.index import Index
 from kuota.kube.informer import METADATA_LIST, Informer, Page
 
@@ -148,7 +149,11 @@ class JobStore:
         for reference, obj in job.companions.items():
             await self._client.create(reference.resource, job.meta.namespace, obj)
         if job.companions:
-            await asyncio.sleep(0.25)  # The operator's own webhook is next, and looks for them in its cache.
+            # The operator's own webhook is next, and looks for them in its cache. If they never show, it says so.
+            missing = [f'"{reference.name}" not found' for reference in job.companions]
+            await dry_run_until(
+                self._client, job.resource, job.meta.namespace, job.obj, lambda e: not any(m in e for m in missing)
+            )
 
     async def pods_remain(self, namespace: str, job_uid: str, stopping_only: bool = False) -> bool:
         """Few kinds count terminating pods in their status, and a deleted job has none, so ask."""

@@ -7,6 +7,7 @@ from msgspec import json
 from kuota.api import names
 from kuota.api.config import Configuration
 from kuota.api.meta import Metadata, Object, OwnerReference, Resource
+from kuota.api.resources import PODS
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobStore
 from kuota.jobs.base import Job
@@ -44,7 +45,8 @@ class Scope:
         parent = None
         for _ in range(_MOST_ANCESTORS):
             owner = meta.controller
-            if owner is None or (resource := await self._resource_of(owner)) is None:
+            # Only a Pod's own containers are paid for, not what they create, such as a Spark driver's executors.
+            if owner is None or (resource := await self._resource_of(owner)) is None or resource == PODS:
                 return None
             found = await self._read(resource, meta.namespace, owner)
             if found is None:

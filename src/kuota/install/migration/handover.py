@@ -15,7 +15,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
 from kuota.install import controllers, installer, kinds, objects, removal
-from kuota.install.hooks import CONFIGURATION_NAME
+from kuota.install.hooks import VALIDATING_NAME
 from kuota.install.inventory import Say, edit_each, for_each, listed
 from kuota.install.migration import descriptions, ownership
 from kuota.install.migration.kueue import Kueue
@@ -108,7 +108,7 @@ async def give_back(client: Client, kueue: Kueue, crds: list[Json], seconds: flo
             await controllers.stop(client, deployment, seconds)
         await controllers.await_no_leader(client, *kueue.lease, seconds)
         await removal.delete_all(client, deployments)
-    await client.delete(resources.VALIDATING_HOOKS, "", CONFIGURATION_NAME)
+    await client.delete(resources.VALIDATING_HOOKS, "", VALIDATING_NAME)
     if not await controllers.kueue_hooks(client):  # Or else this is done, or kuota never started.
         say("Preparing the Workloads for Kueue")
         await _with_retries(lambda: _prepare_workloads(client), seconds)

@@ -18,6 +18,7 @@ from kuota.controller.jobs.workload_builder import job_problems
 from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.serving.webhooks.review import Request, Verdict
+from kuota.install import hooks
 from kuota.jobs.base import Job, UnqueueableError
 from kuota.jobs.dispatchable import ManagedJob
 from kuota.jobs.registry import Frameworks
@@ -27,6 +28,10 @@ from kuota.kube import access
 from kuota.kube.client import Client
 
 _TRUST_SECONDS = 60
+_UNHELD = (
+    "this would run outside quota, since a mutating webhook labelled or released it after kuota's had run; "
+    f"give that webhook's configuration a name that sorts before {hooks.MUTATING_NAME}"
+)
 _KEPT = (
     "kuota kept the fields that it manages on this job, such as suspend and its flavor's node selector. "
     "To pause a job, set spec.active to false on its Workload."
@@ -53,43 +58,61 @@ class JobHook:
         self._operators: dict[tuple[str, Resource, str], float] = {}
 
     async def judge(self, request: Request) -> Verdict:
+        verdict, job = await self._review(request)
+        if job and job.companions and not verdict.problems:
+            if request.dry_run:  # The operator would refuse a job that names what does not exist.
+                verdict.patch = []
+            else:
+                await self._jobs.create_companions(job)
+        return verdict
+
+    async def judge_unheld(self, request: Request) -> Verdict:
+        """After all mutation, refuse a new job that `judge` would still have to change."""
+        verdict, job = await self._review(request)
+        excused = job and job.companions and request.dry_run
+        return Verdict(verdict.problems or ([_UNHELD] if verdict.patch and not excused else []))
+
+    async def _review(self, request: Request) -> tuple[Verdict, Job | None]:
         kind = self._frameworks.adapter(request.kind.group, request.kind.kind)
         meta, obj = _read(request, request.object)
         old_meta, old_obj = (None, {}) if request.creating else _read(request, request.old_object)
         if kind is None:
             newly_queued = names.QUEUE in meta.labels and not (old_meta and names.QUEUE in old_meta.labels)
             lacking = f"kuota does not queue {request.kind.kind} objects, so this one would run outside quota"
-            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] if newly_queued else [])
-        gated_by_parent = kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations
-        moved = old_meta and old_meta.controller != meta.controller
-        left = await self._scope.queued_ancestor(old_meta) if old_meta and moved else None
-        if left and not await self._is_operator(request, left):
-            return Verdict([f"metadata.ownerReferences: only the controller of a queued {left.kind} can take from it"])
-        if parent := await self._scope.queued_ancestor(meta):
-            if (request.creating or moved) and not await self._is_operator(request, parent):
-                return Verdict(
-                    [f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"]
-                )
-            edited = old_meta and not kind.gates_pods and obj["spec"] != old_obj["spec"]
-            if edited and not await self._is_operator(request, parent):
-                return Verdict([f"spec: this runs on the quota of a {parent.kind}, so edit that instead"])
-            if not gated_by_parent:
-                return Verdict()
+            return Verdict([f"metadata.labels[{names.QUEUE}]: {lacking}"] if newly_queued else []), None
+        parent = await self._scope.queued_ancestor(meta)
+        edited = bool(old_meta) and not kind.gates_pods and obj["spec"] != old_obj["spec"]
+        if problem := await self._ownership_problem(request, parent, old_meta, meta, edited):
+            return Verdict([problem]), None
+        if parent and not (kind.gates_pods and names.SUSPENDING_PARENT in meta.annotations):
+            return Verdict(), None
         if request.creating:
             await self._add_default_labels(kind, meta, obj)
         elif old_meta and await self._slips_past_default_queue(kind, old_meta, meta):
-            return Verdict([f"metadata.labels[{names.QUEUE}]: cannot be removed where there is a default LocalQueue"])
+            problem = f"metadata.labels[{names.QUEUE}]: cannot be removed where there is a default LocalQueue"
+            return Verdict([problem]), None
         if not kind.resource.built_in:
             respell_fractions(obj["spec"])
         job = await self._jobs.wrap(kind, meta, obj)
         old = await self._jobs.wrap(kind, old_meta, old_obj) if old_meta else None
         verdict = self._judge_edit(job, old) if old else await self._judge_new(job)
-        if job.companions and request.dry_run:  # The operator would refuse a job that names what does not exist.
-            return verdict
-        if not verdict.problems:
-            await self._jobs.create_companions(job)
         verdict.patch = json_patch(_read(request, request.object)[1], obj)
-        return verdict
+        return verdict, job
+
+    async def _ownership_problem(
+        self, request: Request, parent: Resource | None, old: Metadata | None, new: Metadata, edited: bool
+    ) -> str | None:
+        """What runs on a parent's quota is for that parent's controller alone to add, take away or edit."""
+        moved = old and old.controller != new.controller
+        left = await self._scope.queued_ancestor(old) if old and moved else None
+        if left and not await self._is_operator(request, left):
+            return f"metadata.ownerReferences: only the controller of a queued {left.kind} can take from it"
+        added = request.creating or moved
+        if parent is None or not (added or edited) or await self._is_operator(request, parent):
+            return None
+        if added:
+            return f"metadata.ownerReferences: only the controller of a queued {parent.kind} can add to it"
+        return f"spec: this runs on the quota of a {parent.kind}, so edit that instead"
 
     async def _add_default_labels(self, kind: type[Job], meta: Metadata, obj: Json) -> None:
         defaults = await self._default_queues.labels_for(meta)
@@ -143,14 +166,16 @@ class JobHook:
                 verdict.problems.append(f"{key}: cannot be changed while the job runs")
         if job.gates_pods or (queued and not old.progress().outcome):
             as_written = json.encode(job.obj)
-            job.guard(old)
+            # The owner of a gated Pod may give it its queue and group after creating it.
+            if was_queued or not job.gates_pods or names.MANAGED in old.meta.labels:
+                job.guard(old)
             if not was_queued:
                 job.hold()
-            elif json.encode(job.obj) != as_written and not job.gates_pods:
-                verdict.warnings.append(_KEPT)
             if old.running and not job.gates_pods and _resized(job, old):
                 job.stop()  # In this very write, so that no pod starts uncharged.
                 verdict.warnings.append("The job's size has changed, so it is stopped and queued again")
+            elif was_queued and json.encode(job.obj) != as_written and not job.gates_pods:
+                verdict.warnings.append(_KEPT)
         if queued:
             known = set(self._problems(old, [])) if was_queued else set()
             verdict.problems += [problem for problem in self._problems(job, verdict.warnings) if problem not in known]
@@ -195,6 +220,13 @@ async def judge_running_pod(request: Request) -> Verdict:
     old, new = (pod_requests(json.decode(raw, type=PodTemplate).spec) for raw in (request.old_object, request.object))
     grown = [name for name, amount in new.items() if amount > old.get(name, 0)]
     return Verdict([f"spec.containers: {name} cannot grow past what the Pod was admitted with" for name in grown])
+
+
+async def judge_misplaced_label(request: Request) -> Verdict:
+    """It is called only for an object that has a queue label while its templates have none."""
+    kind, (template, *_) = next(item for item in hooks.TEMPLATES_OF.items() if item[0].kind == request.kind.kind)
+    advice = f"put the label in {template}.metadata.labels"
+    return Verdict([f"metadata.labels[{names.QUEUE}]: a {kind.kind} is not queued, only what it creates; {advice}"])
 
 
 def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:

@@ -42,5 +42,9 @@ class QueueHook:
         return Verdict(problems, warnings=[_NOT_MANAGED] * useless)
 
 
+async def judge_probe(_: Request) -> Verdict:
+    return Verdict(["this label is kuota's own, to learn whether its webhooks are in effect"])
+
+
 def _read(raw: Raw, model: type[Object]) -> Object:
     return convert(to_stored(json.decode(raw)), model)
