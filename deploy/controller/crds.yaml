@@ -505,6 +505,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -954,6 +955,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -1212,6 +1214,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -1433,6 +1436,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2080,6 +2084,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2173,6 +2178,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2386,6 +2392,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2487,6 +2494,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2582,18 +2590,21 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: How many retries there are before the Workload is deactivated.
                     default: 3
                   backoffBaseSeconds:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: The first wait.
                     default: 60
                   backoffMaxSeconds:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: The longest wait.
                     default: 1800
                 default: {}
@@ -2672,18 +2683,21 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: How many retries there are before the Workload is deactivated.
                     default: 3
                   backoffBaseSeconds:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: The first wait.
                     default: 60
                   backoffMaxSeconds:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: The longest wait.
                     default: 1800
                 default: {}
@@ -2779,12 +2793,14 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many pods there are.
                       default: 1
                     minCount:
                       type: integer
                       format: int64
                       minimum: 1
+                      maximum: 2147483647
                       description: The fewest with which the job may start when there is no quota for all.
                     topologyRequest:
                       type: object
@@ -2811,6 +2827,7 @@ spec:
                 type: integer
                 format: int64
                 minimum: 1
+                maximum: 2147483647
                 description: The Workload is deactivated once it has been admitted for this long in all.
               preemptionGates:
                 type: array
@@ -2863,6 +2880,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -2910,6 +2928,7 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                          maximum: 2147483647
                           description: How many pods were admitted.
                         topologyAssignment:
                           type: object
@@ -3001,11 +3020,13 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How long to stay out of the queue after a Retry.
                     retryCount:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many times in a row the check has asked for a Retry.
                   required:
                   - name
@@ -3024,6 +3045,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: How many times the Workload has been queued again.
                   requeueAt:
                     type: string
@@ -3042,6 +3064,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many.
                   required:
                   - name
@@ -3091,6 +3114,7 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                          maximum: 2147483647
                           description: How many times.
                       required:
                       - reason
@@ -3180,12 +3204,14 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many pods there are.
                       default: 1
                     minCount:
                       type: integer
                       format: int64
                       minimum: 1
+                      maximum: 2147483647
                       description: The fewest with which the job may start when there is no quota for all.
                     topologyRequest:
                       type: object
@@ -3236,6 +3262,7 @@ spec:
                 type: integer
                 format: int64
                 minimum: 1
+                maximum: 2147483647
                 description: The Workload is deactivated once it has been admitted for this long in all.
               preemptionGates:
                 type: array
@@ -3278,6 +3305,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: The generation of the object that this describes.
                   required:
                   - type
@@ -3325,6 +3353,7 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                          maximum: 2147483647
                           description: How many pods were admitted.
                         topologyAssignment:
                           type: object
@@ -3416,11 +3445,13 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How long to stay out of the queue after a Retry.
                     retryCount:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many times in a row the check has asked for a Retry.
                   required:
                   - name
@@ -3439,6 +3470,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
+                    maximum: 2147483647
                     description: How many times the Workload has been queued again.
                   requeueAt:
                     type: string
@@ -3457,6 +3489,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
+                      maximum: 2147483647
                       description: How many.
                   required:
                   - name
@@ -3510,6 +3543,7 @@ spec:
                           type: integer
                           format: int64
                           minimum: 0
+                          maximum: 2147483647
                           description: How many times.
                       required:
                       - reason

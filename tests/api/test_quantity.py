@@ -1,18 +1,19 @@
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from kubernetes.utils.quantity import parse_quantity
 
 from kuota.api import quantity
 from kuota.api.errors import InvalidError
-from kuota.api.times import parse_duration, render_duration
+from kuota.api.times import parse_duration, parse_time, render_duration, render_time
 
 SUFFIXES = ["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "e3", "E-2", "e+1"]
 
 
 @given(st.from_regex(r"[+-]?[0-9]{1,6}(\.[0-9]{1,4})?", fullmatch=True), st.sampled_from(SUFFIXES))
 def test_quantities_agree_with_the_official_client(number, suffix):
-    assert quantity.parse(number + suffix) == parse_quantity(number + suffix)
+    assume(abs(expected := parse_quantity(number + suffix)) <= quantity.LARGEST)
+    assert quantity.parse(number + suffix) == expected
 
 
 @given(
@@ -53,8 +54,23 @@ def test_a_duration_is_read_or_refused_with_an_example(text):
     try:
         assert parse_duration(text) >= 0
     except InvalidError as error:
-        assert "such as" in str(error)
+        assert "such as" in str(error) or "longest" in str(error)
 
 
 def test_durations():
     assert [parse_duration(text) for text in ("0", "1.5h", "1m30s", "250ms")] == [0, 5400, 90, 0.25]
+
+
+@given(st.integers(1, 9), st.integers(0, 999), st.sampled_from("+-"))
+def test_a_quantity_is_read_only_up_to_the_largest(digit, exponent, sign):
+    text = f"{sign}{digit}e{exponent}"
+    if exponent < 19:
+        assert abs(quantity.parse(text)) == digit * 10**exponent
+    else:
+        with pytest.raises(InvalidError, match="largest quantity"):
+            quantity.parse(text)
+
+
+@given(st.integers(0, 2**63))
+def test_any_number_of_seconds_from_now_is_a_time(seconds):
+    assert parse_time(render_time(2e9 + seconds)) >= 2e9

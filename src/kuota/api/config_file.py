@@ -12,7 +12,7 @@ from kuota.api.documents import Json, dig, put, without_nulls
 from kuota.api.errors import InvalidError
 from kuota.api.gates import DISABLE_WAIT_FOR_PODS_READY, gate_problems
 from kuota.api.manifests import read_manifests
-from kuota.api.times import parse_duration
+from kuota.api.times import LONGEST, parse_duration
 from kuota.api.validation import selector_problems, unsupported
 
 _V1BETA1, _V1BETA2 = "config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"
@@ -157,6 +157,8 @@ def _problems(config: Configuration) -> Iterator[str]:
         yield "admissionFairSharing: usageHalfLifeTime and usageSamplingInterval must be above zero"
     if config.wait_for_pods_ready and not config.wait_for_pods_ready.timeout:
         yield "waitForPodsReady.timeout: must be above zero"
+    if config.wait_for_pods_ready and config.wait_for_pods_ready.requeuing_strategy.backoff_max_seconds > LONGEST:
+        yield f"waitForPodsReady.requeuingStrategy.backoffMaxSeconds: must be at most {LONGEST}"
     if not (config.multi_kueue.origin and names.is_label_value(config.multi_kueue.origin)):
         yield "multiKueue.origin: must be a label value"
     lease = config.leader_election

@@ -14,7 +14,9 @@ from kuota.api.times import parse_time
 ATOMIC = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 REFERENCE = Meta(extra_json_schema={"maxLength": 253, "pattern": SUBDOMAIN})
 Timestamp = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-Count = Annotated[int, Meta(ge=0)]
+# The CRDs refuse more, as Kueue's do. An object that was stored with more can still be read.
+INT32 = Meta(extra_json_schema={"maximum": 2**31 - 1})
+Count = Annotated[int, Meta(ge=0), INT32]
 Opaque = dict[str, Any]
 
 

@@ -9,6 +9,7 @@ from kuota.api.errors import InvalidError
 
 Quantity = int | str
 MAX_LENGTH = 64
+LARGEST = 2**63  # 8Ei, where Kubernetes caps a quantity
 
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
 _DECIMAL = {suffix: 1000**power for power, suffix in enumerate("kMGTPE", 1)}
@@ -26,6 +27,12 @@ _QUANTITY = re.compile(PATTERN)
 
 @lru_cache(maxsize=4096)
 def parse(quantity: Quantity | float) -> Fraction:
+    if abs(value := _parse_unbounded(quantity)) > LARGEST:
+        raise InvalidError(f"{quantity} is above the largest quantity, 8Ei or about 9.2e18")
+    return value
+
+
+def _parse_unbounded(quantity: Quantity | float) -> Fraction:
     text = str(quantity)
     match = _QUANTITY.fullmatch(text) if len(text) <= MAX_LENGTH else None
     if match is None:
@@ -41,7 +48,8 @@ def to_units(resource: str, value: Fraction) -> int:
 
 @lru_cache(maxsize=4096)
 def units(resource: str, quantity: Quantity | float) -> int:
-    return to_units(resource, parse(quantity))
+    """For quantities that have been checked, and for sums of them, which may be above `LARGEST`."""
+    return to_units(resource, _parse_unbounded(quantity))
 
 
 @lru_cache(maxsize=4096)

@@ -18,6 +18,7 @@ from kuota.api.timing import timing_problems
 from kuota.api.workload import MAX_POD_SETS, PodSet, Workload
 
 Problems = Iterator[str]
+_NEGLIGIBLE_WEIGHT = quantity.parse("1n")  # Shares are divided by it.
 _TOPOLOGY_FIELDS = (
     "required",
     "preferred",
@@ -44,7 +45,7 @@ def object_problems(obj: Object, old: Object | None = None) -> Problems:
             yield from cohort_problems(obj)
         case LocalQueue():
             yield from timing_problems("metadata.annotations", obj.metadata.annotations, "LocalQueue")
-            yield from _weight_problems(obj.spec.fair_sharing)
+            yield from weight_problems(obj.spec.fair_sharing)
             if isinstance(old, LocalQueue) and old.spec.cluster_queue != obj.spec.cluster_queue:
                 yield "spec.clusterQueue: cannot be changed; make a new LocalQueue"
         case AdmissionCheck():
@@ -94,7 +95,7 @@ def cluster_queue_problems(queue: ClusterQueue) -> Problems:
         yield unsupported("spec.concurrentAdmissionPolicy", "concurrent admission")
     lonely = None if spec.cohort_name else "the queue is in no cohort"
     yield from _quota_problems(spec.resource_groups, lonely, lends_own_only=True)
-    yield from _weight_problems(spec.fair_sharing)
+    yield from weight_problems(spec.fair_sharing)
     if spec.namespace_selector:
         yield from selector_problems("spec.namespaceSelector", spec.namespace_selector)
     if spec.preemption.reclaim_within_cohort == "Never" != spec.preemption.borrow_within_cohort.policy:
@@ -108,7 +109,7 @@ def cohort_problems(cohort: Cohort) -> Problems:
     yield from timing_problems("metadata.annotations", cohort.metadata.annotations, "Cohort")
     lonely = None if cohort.spec.parent_name else "the cohort has no parent"
     yield from _quota_problems(cohort.spec.resource_groups, lonely, lends_own_only=False)
-    yield from _weight_problems(cohort.spec.fair_sharing)
+    yield from weight_problems(cohort.spec.fair_sharing)
 
 
 def multikueue_config_problems(config: MultiKueueConfig) -> Problems:
@@ -242,8 +243,11 @@ def _quota_problems(groups: list[ResourceGroup], lonely: str | None, lends_own_o
                     yield f"{field}[{r}].lendingLimit: must not be above nominalQuota"
 
 
-def _weight_problems(sharing: FairSharing | None) -> Problems:
-    return _amount_problems("spec.fairSharing", {"weight": sharing.weight if sharing else None})
+def weight_problems(sharing: FairSharing | None) -> Problems:
+    problems = list(_amount_problems("spec.fairSharing", {"weight": sharing.weight if sharing else None}))
+    if sharing and not problems and 0 < quantity.parse(sharing.weight) <= _NEGLIGIBLE_WEIGHT:
+        problems.append("spec.fairSharing.weight: must be 0, or above 1n")
+    yield from problems
 
 
 def _amount_problems(field: str, amounts: Mapping[str, quantity.Quantity | None]) -> Problems:

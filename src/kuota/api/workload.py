@@ -8,6 +8,7 @@ from msgspec import Meta, Raw, field, json
 from kuota.api.documents import Json
 from kuota.api.meta import (
     ATOMIC,
+    INT32,
     Condition,
     Conditions,
     Count,
@@ -34,7 +35,7 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 
 MAIN = "main"
 MAX_POD_SETS = 18
-Positive = Annotated[int, Meta(ge=1)]
+Positive = Annotated[int, Meta(ge=1), INT32]
 
 
 class EvictionReason(StrEnum):

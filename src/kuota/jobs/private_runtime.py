@@ -39,8 +39,8 @@ class TrainJob(FixedTrainJob, ResizableJob):
 
     def prepare(self, before: Self | None) -> None:
         if before is None:
-            if (runtime := self.private_runtime) and not dig(runtime, "metadata.ownerReferences"):
-                return  # The webhook has been here already. A copy of another job would name a runtime with an owner.
+            if (runtime := self.private_runtime) and USED_BY not in dig(runtime, "metadata.annotations", {}):
+                return  # The webhook has been here already. A copy of another job would name a runtime in use.
             dig(self.obj, "metadata.annotations", {}).pop(AS_WRITTEN, None)
             if resizing.opted_in(self.meta.annotations):
                 self._move_size_out()

@@ -1,16 +1,20 @@
 """kuota's webhooks beside other tools', and the ways in which a queue label can come to an object."""
 
+import re
+
 import pytest
 
 from kuota.api import names
 from kuota.api.documents import reach
+from kuota.api.timing import EXPECTED_RUNTIME, MIN_RUNTIME
 from kuota.install.hooks import MUTATING_NAME, default_queue_namespaces
-from tests.builders import GPU, group, job, kueue, pod, pod_spec
+from tests.builders import GPU, cluster_queue, group, job, kueue, metadata, pod, pod_spec, workload
 from tests.harness import ADMISSION, Refused, eventually, stays
 from tests.kinds import KINDS, manifest, runtime, serving, trainjob
 from tests.other_webhook import other_webhook
 
 GATE = [{"name": names.ADMISSION_GATE}]
+RETRIES_NEVER = {"provisioningClassName": "c", "retryStrategy": {"backoffMaxSeconds": 2**62}}
 MUTATING = "MutatingWebhookConfiguration"
 
 
@@ -146,3 +150,40 @@ def test_an_upgrade_replaces_the_former_registration_and_keeps_the_default_queue
         cluster.wait(cluster.box.install_kuota({}))
         assert space.names(MUTATING) == {MUTATING_NAME}
         assert space.name in default_queue_namespaces(cluster.call("GET", path))
+
+
+def test_amounts_and_durations_beyond_what_kubernetes_can_hold_are_refused(space):
+    forever = "999999999999999999h"
+    for bad, problem in (
+        (cluster_queue("q", "1e100"), "nominalQuota: 1e100 is above the largest quantity"),
+        (cluster_queue("q", {GPU: (1, "9Ei")}, cohortName="c"), "borrowingLimit: 9Ei is above"),
+        (cluster_queue("q", 1, fairSharing={"weight": "1e-320"}), "must be 0, or above 1n"),
+        (kueue("LocalQueue", "q", spec={"fairSharing": {"weight": "1e999"}}), "largest quantity"),
+        (cluster_queue("q", 1) | {"metadata": metadata("q", annotations={MIN_RUNTIME: forever})}, "longest duration"),
+        (job("a", annotations={EXPECTED_RUNTIME: forever}), "longest duration"),
+        (job("a", gpus=1, annotations={"kuota.dev/gpus": "1", "kuota.dev/shrink-after": forever}), "longest duration"),
+        (workload("w", memory="1e100"), "largest quantity"),
+        (workload("w", count=2**31), "less than or equal to 2147483647"),
+        (kueue("ProvisioningRequestConfig", "p", spec=RETRIES_NEVER), "less than or equal to 2147483647"),
+    ):
+        with pytest.raises(Refused, match=problem):
+            space.create(bad)
+
+
+def test_the_largest_quota_works(space):
+    for name in ("main", "other"):
+        space.queue({GPU: "8Ei", "cpu": 2**63 - 1}, name, cohortName="vast")
+    space.create(job("a", gpus=1, cpu=1, annotations={EXPECTED_RUNTIME: "2562047h"}))
+    eventually(space.running, {"a"})
+    assert space.own("main") in space.cluster.kuota("status", "-n", space.name)
+
+
+def test_a_cohort_leaves_the_metrics_with_its_object_and_its_last_member(space):
+    space.create(kueue("Cohort", space.own("team"), spec={"parentName": space.own("implied")}))
+    space.queue(1, cohortName="team")
+    space.create(job("a", gpus=1))
+    series = lambda: {line.partition("{")[0] for line in space.cluster.metrics().splitlines() if cohort.search(line)}
+    cohort = re.compile(f'[{{,]cohort="{space.name}-')
+    eventually(lambda: {"kueue_cohort_info", "kueue_cohort_subtree_admitted_workloads_total"} <= series())
+    space.clean_up()
+    eventually(series, set())

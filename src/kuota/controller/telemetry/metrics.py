@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from kuota.api import names, resizing
 from kuota.api.config import Configuration
 from kuota.api.meta import Metadata, Object
+from kuota.api.queues import ClusterQueue, Cohort
 from kuota.api.workload import ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED, Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.cluster.caches import Caches
@@ -79,6 +80,8 @@ class Metrics:
         self._sync.loop.on_cycle.add(self._on_cycle)
         self._caches.cluster_queues.listeners.append(self._on_queue)
         self._caches.local_queues.listeners.append(self._on_queue)
+        self._caches.cluster_queues.listeners.append(self._on_cohort_member)
+        self._caches.cohorts.listeners.append(self._on_cohort_member)
         self._jobs.follow_pods(self._on_pod)
 
     def _on_cycle(self, decisions: list[Decision], seconds: float) -> None:
@@ -185,6 +188,16 @@ class Metrics:
                 if labels.keys() <= {*label_names}:
                     family.remove_by_labels(labels)
 
+    def _on_cohort_member(self, old: ClusterQueue | Cohort | None, new: ClusterQueue | Cohort | None) -> None:
+        """So do a cohort's, once nothing names it."""
+        if dropped := _cohorts_named_by(old) - _cohorts_named_by(new):
+            members: list[ClusterQueue | Cohort] = [
+                *self._caches.cluster_queues.items.values(),
+                *self._caches.cohorts.items.values(),
+            ]
+            for name in dropped.difference(*map(_cohorts_named_by, members)):
+                self._families["cohort_subtree_admitted_workloads_total"][0].remove_by_labels({"cohort": name})
+
     def _declare(self, name: str, labels: Sequence[str], text: str) -> None:
         full_name = _PREFIXES.get(name.partition("_")[0], "kueue_") + name
         with_role = (*labels, "replica_role")
@@ -209,6 +222,12 @@ class Metrics:
                 series.inc(max(0, value))
             else:
                 series.observe(max(0, value))
+
+
+def _cohorts_named_by(obj: ClusterQueue | Cohort | None) -> set[str]:
+    if isinstance(obj, Cohort):
+        return {obj.metadata.name, obj.spec.parent_name or ""}
+    return {obj.spec.cohort_name or ""} if obj else set()
 
 
 def _became(kind: str, old: Workload, new: Workload) -> bool:

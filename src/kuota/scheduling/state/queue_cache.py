@@ -145,6 +145,9 @@ class QueueCache:
     def refresh(self) -> tuple[list[CohortTree], list[LocalQueueState]]:
         """Rebuild what the edits touched. Returns the new trees, and the LocalQueues to look at again."""
         edited, self._edited = self._edited, {}
+        for pool in edited:  # A cohort lasts while it has an object or a member.
+            if self.cohorts.get(pool.name) is pool and not (pool.children or pool.name in self._cohort_specs):
+                del self.cohorts[pool.name]
         roots = {[*pool.path_to_root()][-1]: None for pool in edited}
         trees = []
         for root in roots:
@@ -233,7 +236,8 @@ class QueueCache:
             return
         if obj.spec.cluster_queue:
             self.queue(obj.spec.cluster_queue).locals[local.key] = local
-        local.weight = max(0.0, float(quantity.parse(obj.spec.fair_sharing.weight))) if obj.spec.fair_sharing else 1.0
+        sharing = None if any(validation.weight_problems(obj.spec.fair_sharing)) else obj.spec.fair_sharing
+        local.weight = float(quantity.parse(sharing.weight)) if sharing else 1.0
         if self._fair_sharing and local.recent_usage is None:
             local.recent_usage = DecayingUsage.restored(self._fair_sharing, obj)
 
