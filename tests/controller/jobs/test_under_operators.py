@@ -104,3 +104,14 @@ def test_a_trainjob_keeps_its_gpus_while_its_initializer_runs(space):
     space.finish("subject-download")
     eventually(lambda: told(space), [(1,)] * 2)
     eventually(space.usage, {GPU: "2"})
+
+
+@pytest.mark.parametrize("kind", ["MPIJob", "JobSet", "TrainJob", "RayJob"])
+def test_a_running_job_with_children_is_deleted_in_the_foreground(space, kind):
+    space.queue({GPU: 2, **AMPLE})
+    space.create(*KINDS[kind]("subject"))
+    eventually(lambda: told(space), [(1,)] * 2)
+    space.delete(kind, "subject", "Foreground")
+    eventually(space.usage, {})
+    assert told(space) == []
+    eventually(lambda: space.list(kind), [])
