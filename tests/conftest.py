@@ -6,7 +6,7 @@ from hypothesis import settings
 from tests.builders import SHARED
 from tests.harness import Cluster, Space, real_crds
 from tests.real_operators import real_operators
-from tests.witness import Witness
+from tests.witness import Witness, watching
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -61,8 +61,5 @@ def space(spaces):
 
 @pytest.fixture
 def witness(space):
-    witness = Witness(space)
-    space.cluster.wait(witness.follow())
-    yield witness
-    for task in witness.tasks:
-        task.cancel()
+    with watching(space.cluster, witness := Witness(space.name)):
+        yield witness

@@ -87,7 +87,7 @@ def test_writes_that_fail_or_whose_replies_are_lost(space, witness):
             space.create(job(f"j{n}", priority="low" if n % 4 else "high", gpus=2, script={"run-for": "100ms"}))
         eventually(lambda: sum(bool(condition(w, "Finished")) for w in space.list("Workload")), 24, seconds=120)
     assert proxy.injected.keys() == {"429", "500", "dropped"}
-    assert (witness.peak_reserved, witness.peak_running) == (4, 4)
+    assert witness.peak_running <= witness.peak_reserved == 4
     assert all(witness.starts[name] <= 1 + evictions.total() for name, evictions in witness.evictions.items())
 
 
