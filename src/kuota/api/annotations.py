@@ -76,8 +76,9 @@ def _annotated(value: Any, path: str) -> Iterator[tuple[str, Json]]:
     elif isinstance(value, dict):
         if isinstance(dig(value, "metadata.annotations"), dict):
             yield path, value
-        for key in value if path else value.keys() & {"spec"}:
-            yield from _annotated(value[key], f"{path}{key}.")
+        for key in value:
+            if path or key == "spec":  # At the top, only the spec holds templates.
+                yield from _annotated(value[key], f"{path}{key}.")
 
 
 def _suggestion(key: str) -> str:

@@ -99,10 +99,14 @@ def respell_fractions(value: Any) -> None:
     """Write `cpu: 0.5` as "500m" throughout. A CRD refuses the number, but Kueue's users never learn
     that, since its webhook respells it first.
     """
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        if key in ("requests", "limits") and isinstance(inner, dict):
-            for name, amount in inner.items():
-                if isinstance(amount, float):
-                    inner[name] = quantity.render_millis(math.ceil(quantity.parse(amount) * 1000))
-        else:
-            respell_fractions(inner)
+    if isinstance(value, list):
+        for item in value:
+            respell_fractions(item)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            if key in ("requests", "limits") and isinstance(inner, dict):
+                for name, amount in inner.items():
+                    if isinstance(amount, float):
+                        inner[name] = quantity.render_millis(math.ceil(quantity.parse(amount) * 1000))
+            else:
+                respell_fractions(inner)

@@ -26,11 +26,11 @@ class Children:
         kind: Resource,
         job: Metadata,
         informers: Mapping[Resource, Informer[Packed]],
-        names: set[tuple[Resource, str]],
+        cached: Mapping[Resource, list[Packed]],
     ) -> None:
         self.owner = to_json(OwnerReference(kind.api_version, kind.kind, job.name, job.uid, True, True))
         self._namespace, self._informers = job.namespace, informers
-        self._cached = {(r, name): child for r, name in names if (child := informers[r].get(job.namespace, name))}
+        self._cached = {(resource, child.metadata.name): child for resource, some in cached.items() for child in some}
 
     def get(self, resource: Resource, name: str) -> Json | None:
         child = self._cached.get((resource, name))

@@ -55,9 +55,9 @@ class TrainingJob(Controller):
         pods, counts = children.of(PODS), reach(job, "status.replicaStatuses")
         if is_true(job, "Succeeded", "Failed"):
             await _clean_up(job, children, pods)
-            # The pods that it leaves running are reported as succeeded.
-            for count in counts.values() if is_true(job, "Succeeded") else ():
-                count.update(active=0, succeeded=count.get("succeeded", 0) + count.get("active", 0))
+            if is_true(job, "Succeeded"):  # The pods that it leaves running are reported as succeeded.
+                for count in counts.values():
+                    count.update(active=0, succeeded=count.get("succeeded", 0) + count.get("active", 0))
         elif dig(job, "spec.runPolicy.suspend"):
             await children.delete(PODS, *pods)
             for count in counts.values():
@@ -135,7 +135,7 @@ class PyTorchJob(TrainingJob):
             bounds = bounds or [dig(roles, "Worker.replicas")]
             variables["PET_NNODES"] = f"{bounds[0]}:{bounds[-1]}"
         if "Master" in roles:
-            rank = index + (role == "Worker")
+            rank = index + 1 if role == "Worker" else index
             master = {"MASTER_ADDR": _pod_names(job, "Master", 1)[0], "MASTER_PORT": _TORCH_PORT}
             variables |= master | {f"PET_{name}": value for name, value in master.items()}
             world_size = nodes * (int(processes) if str(processes).isdecimal() else 1)

@@ -1,6 +1,5 @@
 """Runs the simulated controllers of Kubeflow's, JobSet's and Ray's kinds as one operator."""
 
-from collections import defaultdict
 from functools import partial
 
 from kuota.api.checks import MULTIKUEUE_CONTROLLER
@@ -58,7 +57,7 @@ class Operator:
         self.informers = {c.resource: Informer(client, c.resource, Packed) for c in self._controllers.values()}
         self.informers[JOBS] = Informer(client, JOBS, Packed, SIMULATED)
         self._caches = self.informers | {PODS: pods}
-        self._children: dict[str, set[tuple[Resource, str]]] = defaultdict(set)  # by the owner's UID
+        self._by_owner = {resource: informer.index(_owner_uids) for resource, informer in self._caches.items()}
         for resource, informer in self._caches.items():
             informer.listeners.append(partial(self._on_change, resource))
 
@@ -73,7 +72,8 @@ class Operator:
         dispatched = MULTIKUEUE_CONTROLLER in (dig(job, "spec.managedBy"), dig(job, "spec.runPolicy.managedBy"))
         if dispatched or meta.annotations.get(OPERATOR_PAUSED) == "true":
             return None
-        children = Children(controller.resource, meta, self._caches, self._children.get(meta.uid, set()))
+        cached = {resource: index.get(meta.uid) for resource, index in self._by_owner.items()}
+        children = Children(controller.resource, meta, self._caches, cached)
         again = await controller.reconcile(job, children)
         if patch := merge_patch(packed.unpack()["status"], job["status"]):
             await informer.patch(meta, {"status": patch}, "status")
@@ -85,6 +85,9 @@ class Operator:
         for obj in filter(None, (old, new)):
             meta, owner = obj.metadata, obj.metadata.controller
             if owner and owner.kind in self._controllers and SIMULATED in meta.labels:
-                siblings = self._children[owner.uid]
-                (siblings.add if obj is new else siblings.discard)((resource, meta.name))
                 self._work.add(self.reconcile, (owner.kind, object_key(meta.namespace, owner.name)), Lane.QUOTA)
+
+
+def _owner_uids(child: Packed) -> list[str]:
+    owner = child.metadata.controller
+    return [owner.uid] if owner and SIMULATED in child.metadata.labels else []

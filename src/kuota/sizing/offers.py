@@ -124,7 +124,7 @@ def _pinned(question: Question, answer: Answer, leeway: Leeway, trial: Trial | N
         cause = ". ".join(forced.notes) or f"the nearest sizes are {', '.join(map(str, nearest))}"
         raise InvalidError(f"{field}: this job cannot run on {wanted} GPUs; {cause}")
     overruled = f"It will run on {wanted} GPUs, which its sizer did not offer"
-    return Answer(forced.shapes, [overruled] * (resizing.SIZER in question.annotations))
+    return Answer(forced.shapes, [overruled] if resizing.SIZER in question.annotations else [])
 
 
 def _takeable(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None) -> Answer:

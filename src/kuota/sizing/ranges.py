@@ -76,10 +76,12 @@ def size(question: Question) -> Answer:
 def unreachable_totals(question: Question) -> list[str]:
     """The parts of kuota.dev/gpus, below the request, that no shape has."""
     totals = accepted_totals(question)
-    possible = shapes_by_gpus(question).keys() - {question.gpus} if totals else set()
+    if not totals:
+        return []
+    possible = shapes_by_gpus(question).keys() - {question.gpus}
     return [
         f"{part[0]}-{part[-1]}" if len(part) > 1 else str(part[0])
-        for part in (totals.ranges if totals else ())
+        for part in totals.ranges
         if part[0] < question.gpus and possible.isdisjoint(range(part[0], min(part.stop, question.gpus)))
     ]
 
@@ -138,8 +140,10 @@ def _counts(sets: list[PodSetInfo], most_gpus: int) -> Iterator[tuple[int, ...]]
 
 def _scaled(pods: PodSetInfo, gpus: int) -> dict[str, str]:
     ratio = Fraction(gpus, pods.gpus)
+    if ratio == 1:
+        return {}
     scaled = {}
-    for name, amount in pods.resources.items() if ratio != 1 else ():
+    for name, amount in pods.resources.items():
         value = quantity.parse(amount) * ratio
         if name == "memory" and value.denominator > 1:
             value = Fraction(math.ceil(value / _MEBIBYTE) * _MEBIBYTE)

@@ -78,11 +78,15 @@ def _objects_in(path: Path) -> list[Json]:
 
 def _print_table(results: list[Result]) -> None:
     compared = len(results) > 1
-    titles = [Column(title, overflow="fold") for title in (["Queue", "Set-up"] if compared else ["Queue"])]
+    titles = [Column("Queue", overflow="fold")]
+    if compared:
+        titles.append(Column("Set-up", overflow="fold"))
     numbers = [Column(title, justify="right", overflow="fold") for title in summary.COLUMNS]
     table = Table(*titles, *numbers, box=None, pad_edge=False)
     for queue, setup, figures in summary.comparison(results):
-        names = (Text(printable(name)) for name in ([queue, setup] if compared else [queue]))
+        names = [Text(printable(queue))]
+        if compared:
+            names.append(Text(printable(setup)))
         table.add_row(*names, *figures.cells(), style="bold" if queue == summary.TOTAL else None)
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
     console.print(table)

@@ -50,14 +50,15 @@ def read_training(written: Mapping[str, str], label: Callable[[str], str], model
 
     def required(key: str, read: Callable[[str], T], default: T | None = None) -> T:
         if (value := optional(key, read) or default) is None:
-            raise InvalidError(f"{label(key)} is required" + f", unless {label('model')} is given" * (key in _SHAPE))
+            unless = f", unless {label('model')} is given" if key in _SHAPE else ""
+            raise InvalidError(f"{label(key)} is required{unless}")
         return value
 
     def choice(key: str, choices: tuple[str, ...]) -> str:
         return required(key, _one_of(choices), choices[0])
 
-    for key in sorted(written.keys() - SETTINGS):
-        raise InvalidError(f"{label(key)}: there is no such setting, only {', '.join(SETTINGS)}")
+    if unknown := written.keys() - SETTINGS:
+        raise InvalidError(f"{label(min(unknown))}: there is no such setting, only {', '.join(SETTINGS)}")
     model = optional("model", models.named) or model
     if model is None and written.keys().isdisjoint(_SHAPE):
         raise InvalidError(f"{label('model')} is required, or else the model's {', '.join(_SHAPE)}")

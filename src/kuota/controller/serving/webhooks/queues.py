@@ -39,7 +39,7 @@ class QueueHook:
         ):
             await self._default_queues.expect(request.namespace)
         useless = model is LocalQueue and not await self._scope.namespace_is_managed(request.namespace)
-        return Verdict(problems, warnings=[_NOT_MANAGED] * useless)
+        return Verdict(problems, warnings=[_NOT_MANAGED] if useless else [])
 
 
 async def judge_probe(_: Request) -> Verdict:
