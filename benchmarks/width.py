@@ -21,7 +21,7 @@ from kuota.scheduling.forecast import Forecast
 from kuota.scheduling.model.run_times import Basis, RunTime
 from tests.builders import GPU, KUEUE, cluster_queue, job, kueue
 from tests.controller.checks.test_provisioning import provisioned_queue
-from tests.controller.explain.test_watching import dashboard
+from tests.dashboard.test_dashboard import dashboard
 from tests.harness import Cluster, Space, condition, eventually
 from tests.kinds import KINDS, group_member, pytorchjob, runtime
 from tests.scheduling.world import World

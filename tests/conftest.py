@@ -3,8 +3,8 @@ import itertools
 import pytest
 from hypothesis import settings
 
-from tests.builders import SHARED
-from tests.harness import Cluster, Space, real_crds
+from tests.builders import SHARED, job
+from tests.harness import Cluster, Space, eventually, real_crds
 from tests.real_operators import real_operators
 from tests.witness import Witness, watching
 
@@ -52,6 +52,20 @@ def spaces(cluster):
     yield make
     for space in made:
         space.clean_up()
+
+
+@pytest.fixture
+def neighbours(spaces):
+    """Theirs has borrowed half of our quota, and our big job waits."""
+    ours, theirs = spaces(), spaces()
+    ours.queue(4, cohortName="lab")
+    theirs.queue(2)
+    theirs.patch("ClusterQueue", theirs.own("main"), {"spec": {"cohortName": ours.own("lab")}})
+    theirs.create(job("secret", gpus=4))
+    eventually(theirs.running, {"secret"})
+    ours.create(job("big", pods=4, gpus=1))
+    eventually(lambda: ours.state("big"), ("False", "WaitingForQuota"))
+    return ours, theirs
 
 
 @pytest.fixture

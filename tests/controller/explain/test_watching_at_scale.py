@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.builders import job, workload
-from tests.controller.explain.test_watching import browser_page, dashboard
+from tests.dashboard.test_dashboard import browser_page, dashboard
 from tests.harness import eventually
 
 JOBS = int(os.environ.get("KUOTA_WAITING_JOBS", 0))
