@@ -200,7 +200,9 @@ class Scheduler:
             state.enqueue(entry)
         state.changed.update(rebuilt, locals_)
         for local in locals_:
-            self._cache.prune(local)
+            self._cache.prune_local(local)
+        for queue in rebuilt:
+            self._cache.prune_queue(queue)
 
     def _index_rebuilt(self, tree: CohortTree) -> list[Entry]:
         """Wake a new tree's queues. Returns those that must queue again, since the quota set aside for them was cut."""

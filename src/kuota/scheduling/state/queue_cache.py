@@ -162,10 +162,15 @@ class QueueCache:
         locals_, self._edited_locals = list(self._edited_locals), {}
         return trees, locals_
 
-    def prune(self, local: LocalQueueState) -> None:
+    def prune_local(self, local: LocalQueueState) -> None:
         """Forget a missing LocalQueue that nothing refers to any more."""
         if not (local.spec or local.waiting or local.reserved):
             self.locals.pop(local.key, None)
+
+    def prune_queue(self, queue: ClusterQueueState) -> None:
+        """Forget a missing ClusterQueue that nothing refers to any more."""
+        if not (queue.exists or queue.locals or queue.pending or queue.planned or queue.reserved):
+            self.queues.pop(queue.name, None)
 
     def _touch_queues(self, concerned: Callable[[ClusterQueueSpec], bool]) -> None:
         self._edited |= {queue: None for queue in self.queues.values() if concerned(queue.spec)}
@@ -185,8 +190,6 @@ class QueueCache:
         queue.admission_fair_sharing = self._fair_sharing is not None and mode == "UsageBasedAdmissionFairSharing"
         self._edited[queue] = None
         self._attach(queue, spec.cohort_name)
-        if not (queue.exists or queue.locals or queue.reserved or queue.pending):
-            del self.queues[queue.name]
 
     def _set_cohort(self, name: str, obj: Cohort | None) -> None:
         error = inactive.invalid(validation.cohort_problems(obj), f"cohort {name}: ") if obj else None
@@ -227,6 +230,8 @@ class QueueCache:
     def _set_local(self, local: LocalQueueState, obj: LocalQueue | None) -> None:
         if before := self.queue_behind(local):
             del before.locals[local.key]
+            if not before.exists:
+                self._edited[before] = None
         local.spec = obj.spec if obj else None
         self._edited_locals[local] = None
         local.timing = _timing_of(obj)

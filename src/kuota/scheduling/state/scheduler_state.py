@@ -133,7 +133,7 @@ class SchedulerState:
         self.plan(entry, None)
         self.reserve(entry, None)
         self.note_readiness(entry, ready=True)
-        self.cache.prune(self.local_of(entry))
+        self.cache.prune_local(self.local_of(entry))
 
     def plan(self, entry: Entry, assignment: Assignment | None) -> None:
         """Change what the entry is charged in PLANNED."""
@@ -146,6 +146,7 @@ class SchedulerState:
             queue.tree.preemptors.pop(entry, None)
             if old is not entry.reserved and _shrinks(old, assignment):  # Reserved quota frees nothing yet.
                 self.wake(queue.tree, old.usage)
+            self.cache.prune_queue(queue)
         if assignment:
             queue = self.cache.queue(assignment.queue)
             self.capacity.reserve(queue, assignment, PLANNED)
@@ -164,6 +165,7 @@ class SchedulerState:
             self.changed.update((queue, local))
             if _shrinks(old, assignment):
                 self.wake(queue.tree, old.usage)
+            self.cache.prune_queue(queue)
         if assignment:
             queue = self.cache.queue(assignment.queue)
             self.capacity.reserve(queue, assignment, RESERVED)
