@@ -28,6 +28,7 @@ QUOTA_RESERVED = "QuotaReserved"
 ADMITTED = "Admitted"
 EVICTED = "Evicted"
 PREEMPTED = "Preempted"
+BACKFILLED = "Backfilled"  # kuota's own
 REQUEUED = "Requeued"
 PODS_READY = "PodsReady"
 FINISHED = "Finished"

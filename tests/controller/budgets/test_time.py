@@ -33,6 +33,7 @@ def test_a_job_that_passed_on_a_promise_is_held_to_it_across_a_restart(space):
     eventually(lambda: "may pass only if" in message(space.workload("long"), "QuotaReserved"))
     space.create(job("liar", annotations=expect("3s"), gpus=4))
     eventually(space.running, {"running", "liar"})
+    assert space.state("liar", "Backfilled") == ("True", "Backfilled")
     space.cluster.restart()
     space.finish("running")
     eventually(space.running, {"big"})

@@ -12,10 +12,13 @@ from kuota.api.times import parse_time
 from kuota.api.timing import Budget, parse_budget
 from kuota.scheduling.invariants import check_invariants
 from kuota.scheduling.model.decisions import Preempt
+from kuota.scheduling.model.run_times import Basis, RunTime
+from kuota.scheduling.reasons import Inadmissible, WaitCode
 from kuota.simulate.engine import Simulation
 from kuota.simulate.setups import build_setups
 from kuota.simulate.trace import read_trace
 from tests.builders import PREEMPTING, SHARED, cluster_queue, kueue, needs_shared
+from tests.scheduling.world import World
 
 HEADER = "name,queue,submit_s,duration_s,gpus,expected_s,priority,gpu_options,resumable\n"
 BACKFILL = {"backfill": "true"}
@@ -74,6 +77,26 @@ def test_understating_a_run_time_gains_nothing():
 def test_an_overrun_is_preempted_by_the_clock_alone():
     runs = play("running,q,0,20,4,100\nbig,q,1,50,6,50\nliar,q,2,500,4,60\n", queue(notes=BACKFILL))
     assert runs["big"].first_start == 62
+
+
+@pytest.mark.parametrize("absence", ["gated", "not submitted", "of a lower priority", "too large"])
+def test_a_job_that_made_no_promise_is_not_held_to_one(absence):
+    """The older job is not a blocked head when the newer one starts, and becomes one later."""
+    early = queue(gpus=4 if absence == "too large" else 8, notes=BACKFILL)
+    world = World(early[0])
+    older = world.info("older", "q", gpus=8)
+    newer = world.info("newer", "q", gpus=4)._replace(queued_at=1, run_time=RunTime(10, Basis.DECLARED))
+    if absence == "gated":
+        world.scheduler.submit(older._replace(inadmissible=Inadmissible(WaitCode.ADMISSION_GATED, "gated")))
+    elif absence != "not submitted":
+        world.scheduler.submit(older if absence == "too large" else older._replace(priority=-1))
+    world.scheduler.submit(newer)
+    world.settle()
+    world.wait_until(100)
+    world.apply(queue(notes=BACKFILL)[0])
+    world.scheduler.submit(older)
+    world.settle()
+    assert set(world.running) == {"newer"} and not world.evictions
 
 
 def test_a_job_that_can_never_fit_reserves_nothing():

@@ -9,7 +9,7 @@ from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
-from kuota.api.workload import DEACTIVATION_TARGET, EVICTED, EvictionReason, Workload
+from kuota.api.workload import BACKFILLED, DEACTIVATION_TARGET, EVICTED, EvictionReason, Workload
 from kuota.controller.admission.plugin import AdmissionPlugin
 from kuota.scheduling.model.decisions import Admit
 from kuota.scheduling.model.requests import RequestCalculator
@@ -124,7 +124,8 @@ def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
         if charged.get(pods.name) != admitted.get(pods.name):
             amounts = {name: amount * charged[pods.name] // admitted[pods.name] for name, amount in amounts.items()}
         assignments.append(AssignedPodSet(pods.name, charged.get(pods.name, 0), pods.flavors, amounts))
-    return Assignment.of(admission.cluster_queue, assignments)
+    backfilled = workload.status.true(BACKFILLED) is not None
+    return Assignment.of(admission.cluster_queue, assignments)._replace(backfilled=backfilled)
 
 
 def _gated(workload: Workload, info: WorkloadInfo) -> WorkloadInfo:

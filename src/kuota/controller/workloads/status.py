@@ -14,6 +14,7 @@ from kuota.api.meta import with_condition
 from kuota.api.times import render_time
 from kuota.api.workload import (
     ADMITTED,
+    BACKFILLED,
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
@@ -80,6 +81,10 @@ class StatusUpdate:
         ]
         self.status.admission = Admission(assignment.queue, assignments)
         self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {assignment.queue}")
+        if assignment.backfilled:
+            self.set(BACKFILLED, True, BACKFILLED, "It passed a blocked Workload, which it is expected not to delay")
+        elif self.status.true(BACKFILLED):
+            self.set(BACKFILLED, False, QUOTA_RESERVED, "It got its quota in its turn")
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")

@@ -41,6 +41,7 @@ class Assignment(NamedTuple):
     pod_sets: tuple[AssignedPodSet, ...]
     usage: Usage
     shape: WorkloadShape = ()  # left out where it does not matter: for a Workload that will never grow
+    backfilled: bool = False  # given ahead of its turn, on the promise not to delay the head
 
     @classmethod
     def of(cls, queue: str, pod_sets: list[AssignedPodSet], shape: WorkloadShape = ()) -> "Assignment":

@@ -1,6 +1,7 @@
 """Lets later Workloads pass a blocked one, if that does not delay it.
 
-Nothing is stored: who passed whom, and who overran, follows from the order of the queue and the start times.
+An assignment says that it was backfilled. Whom it passed, and whether it overran, follows from the order of the queue
+and the start times.
 """
 
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ class Backfill(Policy):
             if entry is head or plan.fit is not Fit.NOW:
                 continue
             if self._is_harmless(entry, queue, plan.assignment, reservation):
-                yield entry, plan
+                yield entry, plan._replace(assignment=plan.assignment._replace(backfilled=True))
                 plans.clear()
                 if (reservation := self._reservation(head, queue)) is None:
                     return
@@ -59,7 +60,9 @@ class Backfill(Policy):
             return []
         late = []
         for other in queue.planned:
-            passed = other.reserved and head.order < other.order and head.info.queued_at <= other.started
+            if not (other.reserved and other.reserved.backfilled):
+                continue
+            passed = head.order < other.order and head.info.queued_at <= other.started
             if passed and (ends := self.state.expected_end(other, cautious=True)) is not None:
                 if queue.tree.now < (due := max(ends, other.started + queue.timing.min_runtime)):
                     queue.tree.revisit(due)
