@@ -179,7 +179,7 @@ def test_local_queues_alternate_within_a_burst():
     assert set(world.running) == {"q0", "q1", "late0", "late1"}
 
 
-def test_p1_a_preemptor_keeps_its_quota_while_its_victims_stop():
+def test_a_preemptor_keeps_its_quota_while_its_victims_stop():
     world = World(
         member("one", {"cpu": 10, "memory": 0}, preemption=RECLAIMING),
         member("two", {"cpu": 0, "memory": 10}),
@@ -195,7 +195,7 @@ def test_p1_a_preemptor_keeps_its_quota_while_its_victims_stop():
     assert (set(world.running), world.evictions) == ({"big"}, {"a": 1, "b": 1})
 
 
-def test_p2_fair_sharing_comes_to_rest():
+def test_fair_sharing_comes_to_rest():
     world = World(
         *(member(name, 0, preemption=PREEMPTING) for name in ("one", "two")), member("idle", 8), fairSharing={}
     )
@@ -206,7 +206,7 @@ def test_p2_fair_sharing_comes_to_rest():
     assert max(world.evictions.values()) == 1
 
 
-def test_p2_shares_are_judged_after_spared_victims_are_put_back():
+def test_shares_are_judged_after_spared_victims_are_put_back():
     world = World(
         *(member(name, 0, preemption=PREEMPTING) for name in ("one", "two")), member("idle", 8), fairSharing={}
     )
@@ -228,7 +228,7 @@ def test_queues_that_own_different_resources_do_not_evict_each_other_for_ever():
     assert len(world.running) == 1 and world.evictions.total() <= 1
 
 
-def test_p3_a_job_that_never_fits_does_not_undo_a_preemption():
+def test_a_job_that_never_fits_does_not_undo_a_preemption():
     world = World(member("a", 3, preemption=RECLAIMING), member("b", 0))
     world.slow = True
     for name, queue, gpus in (("one", "b", 1), ("four", "a", 4), ("three", "a", 3)):
@@ -237,7 +237,7 @@ def test_p3_a_job_that_never_fits_does_not_undo_a_preemption():
     assert (set(world.running), world.evictions) == ({"three"}, {"one": 1})
 
 
-def test_p4_nobody_else_is_evicted_while_a_victim_stops():
+def test_nobody_else_is_evicted_while_a_victim_stops():
     world = World(member("owner", 9, preemption=RECLAIMING), member("b", 0))
     world.slow = True
     fill(world, "b", 8)
@@ -258,7 +258,18 @@ def test_a_preemptor_takes_another_flavor_that_comes_free_while_its_victim_hangs
     assert set(world.stopping) == {"q0"} and world.flavor("urgent") == {"b"}
 
 
-def test_o2_one_release_admits_all_that_fit_in_order():
+def test_quota_that_was_set_aside_is_offered_at_once_when_its_preemptor_leaves():
+    world = World(cluster_queue("q", 4, preemption=PREEMPTING))
+    world.slow = True
+    world.submit("victim", "q", gpus=2)
+    world.submit("preemptor", "q", priority=1, gpus=4)
+    world.submit("small", "q", gpus=2)
+    assert not world.running
+    world.end("preemptor")
+    assert set(world.running) == {"small"} and set(world.stopping) == {"victim"}
+
+
+def test_one_release_admits_all_that_fit_in_order():
     world = World(cluster_queue("q", 500))
     world.submit("whale", "q", gpus=500)
     for index in range(536):

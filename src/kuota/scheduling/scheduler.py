@@ -124,7 +124,7 @@ class Scheduler:
         entry, _ = self._entry(info)
         state = self._state
         if entry.info.local_queue != info.local_queue:
-            self._state.vacate(entry)
+            state.vacate(entry)
         if entry.reserved is None:
             state.dequeue(entry)
             entry.since = (since, next(state.sequence))
@@ -258,7 +258,7 @@ class Scheduler:
     def _note_outside_change(self, info: WorkloadInfo) -> None:
         """A Workload came, changed or ended, and not through a preemption.
 
-        So its queue may search for victims at once, and the bar on preempting the same Workload twice is lifted.
+        So its queue may search for victims at once, and Workloads that have preempted each other may do so again.
         """
         local = self._cache.locals.get(info.local_queue)
         if local and (queue := self._cache.queue_behind(local)):

@@ -43,9 +43,8 @@ class QuotaPool:
         self.lendable: dict[str, int] = {}  # that, summed over flavors
         self.height = 0
         self.borrowed: dict[str, int] = {}  # by resource: how far PLANNED is over its quota, summed over flavors
-        self.borrowers: dict[
-            FlavorResource, dict[QuotaPool, None]
-        ] = {}  # its children that are, or have below them, a borrowing queue
+        # Its children that are, or have below them, a borrowing queue.
+        self.borrowers: dict[FlavorResource, dict[QuotaPool, None]] = {}
         self.known_share: Share | None = None  # until that changes
 
     def set_quota(self, groups: list[ResourceGroup], sharing: FairSharing | None) -> None:

@@ -1,6 +1,6 @@
 """Spreads the search for victims over time, in a tree where many queues may preempt each other.
 
-A search across a tree is dear, and a release may help any of them: under fair sharing, even those of other flavors.
+A search across a tree is expensive, and a release may help any of them: under fair sharing, even those of other flavors.
 Free quota is never throttled.
 """
 

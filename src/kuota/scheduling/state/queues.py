@@ -81,9 +81,8 @@ class CohortTree:
     queues: list[ClusterQueueState]
     active: ActiveQueues[ClusterQueueState] = field(default_factory=ActiveQueues)
     may_have_spare: bool = False  # quota that no waiting Workload can use, which the policies have yet to be offered
-    preemptors: dict[Entry, ClusterQueueState] = field(
-        default_factory=dict
-    )  # those that wait for quota that is set aside
+    # Those that wait for quota that is set aside for them: preemptors, and jobs that are being restarted.
+    preemptors: dict[Entry, ClusterQueueState] = field(default_factory=dict)
     # Pairs in which one has preempted the other since anything arrived, ended or was edited.
     # Until then neither may preempt the other, so evictions always come to an end.
     # With each is what the victim had.
