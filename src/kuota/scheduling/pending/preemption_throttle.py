@@ -1,7 +1,7 @@
 """Spreads the search for victims over time, in a tree where many queues may preempt each other.
 
-A search across a tree is expensive, and a release may help any of them: under fair sharing, even those of other flavors.
-Free quota is never throttled.
+A search across a tree is expensive, and a release may help any of them: under fair sharing, even those of other
+flavors. Free quota is never throttled.
 """
 
 from collections import OrderedDict
