@@ -26,6 +26,7 @@ class Container(Model):
 
 class NodeTerm(Value, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
 
 
 class _NodeSelector(Model):

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from kuota.api.quantity import render
 from kuota.api.times import render_time
+from kuota.api.topology import HOSTNAME
 
 
 class Preemption(StrEnum):
@@ -35,6 +36,7 @@ class WaitCode(StrEnum):
     WAITING_FOR_QUOTA = "WaitingForQuota"
     EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
     NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+    TOPOLOGY_PLACEMENT_FAILED = "TopologyPlacementFailed"
     PENDING_EVALUATION = "PendingEvaluation"
     WAITING_FOR_FULL_SIZE = "WaitingForFullSize"
     WAITING_FOR_PREEMPTED = "WaitingForPreemptedWorkloads"
@@ -78,7 +80,59 @@ class Unsuitable(NamedTuple):
         return self.problem
 
 
-FlavorProblem = Shortage | Unsuitable
+class NoPlace(NamedTuple):
+    """A flavor's nodes have no room for a pod set. The numbers are for the nodes that suit its pods."""
+
+    flavor: str
+    pod_set: str
+    pods: int
+    room: int  # for how many of them, in whole slices: in `best` if a level is required, and otherwise in all
+    level: str | None  # the one that is required
+    best: tuple[str, ...]  # the path of the domain at that level with the most room
+    nodes: int  # how many are schedulable and suit it
+    slices: tuple[tuple[str, int], ...] = ()
+    gpu: str | None = None  # the kind that it asks for
+    gpus_each: int = 0
+    gpus_free: int = 0
+    most_on_a_node: int = 0
+    never: bool = False  # It would not fit even with no Workload on the nodes. The numbers are for that case.
+    vacating: bool = False  # It fits once the pods that are stopping have gone.
+
+    @property
+    def code(self) -> WaitCode:
+        return WaitCode.TOPOLOGY_PLACEMENT_FAILED if self.never else WaitCode.WAITING_FOR_QUOTA
+
+    def __str__(self) -> str:
+        if not self.nodes:
+            return f"flavor {self.flavor} has no schedulable node that suits it"
+        when = "even with no Workload running, " if self.never else ""
+        free = f"{self.gpus_free} {'GPU is' if self.gpus_free == 1 else 'GPUs are'} free"
+        if self.gpus_free < self.pods * self.gpus_each:
+            return f"{when}{free} on the nodes of flavor {self.flavor}, and it needs {self.pods * self.gpus_each}"
+        where = f"{free} in flavor {self.flavor}, but" if self.gpu else f"in flavor {self.flavor},"
+        return f"{when}{where} {self._obstacle()}{' until stopping pods have gone' if self.vacating else ''}"
+
+    def _obstacle(self) -> str:
+        if self.most_on_a_node < self.gpus_each:
+            return f"no node has {self.gpus_each}"
+        pods = "its pod" if self.pods == 1 else f"its {self.pods} pods"
+        if self.room >= self.pods:
+            return f"there is no room for {pods} beside its other pod sets"
+        pods += "".join(f", in slices of {size} to a {level_name(level)}" for level, size in self.slices)
+        if self.level and self.room:
+            best = f"the best, {'/'.join(self.best)}, holds {self.room}"
+            return f"no {level_name(self.level)} has room for {pods} ({best})"
+        if self.room:
+            return f"the nodes have room for only {self.room} of {pods}"
+        return f"there is no room for {pods}" if self.slices else "no node has room for all that one pod requests"
+
+
+def level_name(label: str) -> str:
+    """Such as "rack" for example.com/rack."""
+    return "node" if label == HOSTNAME else label.rpartition("/")[2]
+
+
+FlavorProblem = Shortage | Unsuitable | NoPlace
 
 
 class Reason:
@@ -114,6 +168,8 @@ class NoRoom(Reason):
         codes = {lack.code for lack in self.lacks}
         if WaitCode.WAITING_FOR_QUOTA in codes:
             self.code = WaitCode.WAITING_FOR_QUOTA
+        elif WaitCode.TOPOLOGY_PLACEMENT_FAILED in codes:
+            self.code = WaitCode.TOPOLOGY_PLACEMENT_FAILED
         elif WaitCode.EXCEEDS_MAX_QUOTA in codes:
             self.code = WaitCode.EXCEEDS_MAX_QUOTA
         else:

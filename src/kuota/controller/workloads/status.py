@@ -77,7 +77,7 @@ class StatusUpdate:
     def reserve(self, assignment: Assignment) -> None:
         assignments = [
             PodSetAssignment(name, flavors, {r: quantity.render(r, n) for r, n in amounts.items()}, replicas)
-            for name, replicas, flavors, amounts in assignment.pod_sets
+            for name, replicas, flavors, amounts, *_ in assignment.pod_sets
         ]
         self.status.admission = Admission(assignment.queue, assignments)
         self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {assignment.queue}")

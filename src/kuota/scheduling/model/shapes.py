@@ -14,6 +14,27 @@ class NodeRules(NamedTuple):
     selector: tuple[tuple[str, str], ...] = ()
     terms: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[tuple[NodeTerm, ...], ...] = ()  # the node affinity of each bound volume
+
+
+class Slice(NamedTuple):
+    """Each run of this many ranks shares a domain."""
+
+    level: str
+    size: int
+
+
+class TopologyRequest(NamedTuple):
+    """How close together pods must be. Levels are node labels. With no level at all, it is unconstrained."""
+
+    required: str | None = None
+    preferred: str | None = None
+    slices: tuple[Slice, ...] = ()  # from the widest to the narrowest
+    group: str | None = None  # a leader and its workers have the same one, and are placed as one
+
+    @property
+    def level(self) -> str | None:
+        return self.required or self.preferred
 
 
 class PodSetRequest(NamedTuple):
@@ -24,6 +45,14 @@ class PodSetRequest(NamedTuple):
     requests: tuple[tuple[str, int], ...]  # of each pod, in quota's units
     rules: NodeRules = NodeRules()
     flavors: frozenset[str] | None = None  # narrows the choice in each resource group that has one of them
+    topology: TopologyRequest | None = None
+    node_requests: tuple[tuple[str, int], ...] | None = None  # where exclusions or transformations make them differ
+
+    @property
+    def footprint(self) -> tuple[tuple[str, int], ...]:
+        """What each pod takes of its node."""
+        requests = self.requests if self.node_requests is None else self.node_requests
+        return (*(request for request in requests if request[1] and request[0] != "pods"), ("pods", 1))
 
 
 WorkloadShape = tuple[PodSetRequest, ...]

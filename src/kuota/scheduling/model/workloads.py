@@ -1,9 +1,11 @@
 """A Workload as the scheduler knows it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kuota.scheduling.model.nodes import Placement
 from kuota.scheduling.model.run_times import RunTime
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes, WorkloadShape
 from kuota.scheduling.model.usage import FlavorResource, Usage
@@ -26,12 +28,14 @@ class WorkloadInfo(NamedTuple):
 
 
 class AssignedPodSet(NamedTuple):
-    """The quota of one pod set."""
+    """The quota of one pod set, and its nodes if its flavor has a Topology."""
 
     name: str
     replicas: int
     flavors: dict[str, str]
     amounts: dict[str, int]
+    placement: Placement | None = None
+    delayed: bool = False  # it is to be placed once its nodes have been provisioned, or by a worker cluster
 
 
 class Assignment(NamedTuple):
@@ -59,16 +63,30 @@ class Assignment(NamedTuple):
             usage.update(assignment.usage)
         return cls(assignments[0].queue, tuple(pods for each in assignments for pods in each.pod_sets), usage)
 
+    @property
+    def placements(self) -> list[Placement]:
+        return [pods.placement for pods in self.pod_sets if pods.placement]
+
+    def placed(self, placements: Mapping[str, Placement]) -> "Assignment":
+        """With these, by the name of the pod set, in place of what it had."""
+        pod_sets = tuple(
+            pods._replace(placement=placements[pods.name], delayed=False) if pods.name in placements else pods
+            for pods in self.pod_sets
+        )
+        return self._replace(pod_sets=pod_sets)
+
     def likely_shape(self) -> WorkloadShape:
         """Pods that would take the same quota."""
         return tuple(
-            PodSetRequest(
+            placement.pods._replace(replicas=replicas)
+            if placement
+            else PodSetRequest(
                 name,
                 replicas,
                 tuple((r, n // replicas) for r, n in amounts.items() if r != "pods"),
                 flavors=frozenset(flavors.values()),
             )
-            for name, replicas, flavors, amounts in self.pod_sets
+            for name, replicas, flavors, amounts, placement, _ in self.pod_sets
             if replicas
         )
 
