@@ -98,8 +98,9 @@ class BatchJob(ResizableJob, ManagedJob):
         super().guard(before)
         # A partly admitted Job runs at the size that it was given, whatever its manifest says.
         if before.running and before._min_parallelism:
-            for key in ("parallelism", "completions") if before._is_gang else ("parallelism",):
-                self.obj["spec"][key] = before.obj["spec"][key]
+            self.obj["spec"]["parallelism"] = before.obj["spec"]["parallelism"]
+            if before._is_gang:
+                self.obj["spec"]["completions"] = before.obj["spec"]["completions"]
 
     def copies_for_worker(self) -> list[Json]:
         (copy,) = super().copies_for_worker()

@@ -91,7 +91,8 @@ def _bound_rendezvous(elastic: Json, workers: Resize, has_master: bool) -> None:
     """With fewer nodes than the minimum it never forms, and nodes past the maximum stand idle."""
     bounds = {key: elastic[key] for key in ("minReplicas", "maxReplicas") if elastic.get(key)}
     for key, bound in bounds.items():
-        nodes = workers.after.replicas + (has_master and bound > workers.before.replicas)
+        counts_master = has_master and bound > workers.before.replicas
+        nodes = workers.after.replicas + (1 if counts_master else 0)
         if workers.after.replicas < workers.before.replicas:
             elastic[key] = min(bound, nodes)
         elif bound == max(bounds.values()):  # A minimum that equals the maximum, or stands alone, rises too.

@@ -123,8 +123,10 @@ class ResizableJob(SuspendableJob):
         meta = before.meta if before else self.meta
         if before and not any(_ENV_PREFIX in str(dig(role.template, "spec")) for role in before.sized_roles()):
             return
-        for role in self.sized_roles() if before or resizing.opted_in(meta.annotations) else ():
-            for container in containers_of(role.template) if self.frozen_env(role) else ():
+        if not (before or resizing.opted_in(meta.annotations)):
+            return
+        for role in filter(self.frozen_env, self.sized_roles()):
+            for container in containers_of(role.template):
                 own = {variable["name"]: variable for variable in dig(container, "env", [])}
                 accumulation = own.get(meta.annotations.get(resizing.GRAD_ACCUM_ENV), {})
                 if "value" in accumulation:

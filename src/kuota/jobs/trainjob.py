@@ -131,7 +131,8 @@ class FixedTrainJob(ManagedJob):
 
     @property
     def _patches(self) -> PatchList:
-        return (Overrides if Overrides.field in self.spec_fields else RuntimePatches)(self.obj["spec"])
+        spec = self.obj["spec"]
+        return Overrides(spec) if Overrides.field in self.spec_fields else RuntimePatches(spec)
 
     def _apply_trainer(self, job: Json, policy: Json) -> None:
         trainer = dig(self.obj, "spec.trainer", {})

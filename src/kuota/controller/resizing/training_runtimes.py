@@ -21,28 +21,23 @@ class TrainingRuntimes:
     def __init__(self, client: Client, discovery: Discovery, jobs: JobStore) -> None:
         self._client, self._jobs = client, jobs
         self._informers = {resource: Informer(client, resource, Packed) for resource in (RUNTIMES, CLUSTER_RUNTIMES)}
-        self._private: dict[JobRef, set[str]] = {}  # the keys of runtimes, by the job that they name
+        self._private = self._informers[RUNTIMES].index(_users_of)
         for informer in self._informers.values():
             discovery.follow(informer)
 
     def cached(self, namespace: str, reference: Reference) -> Json | None:
         resource, name = reference
-        runtime = self._informers[resource].get(namespace * resource.namespaced, name)
+        runtime = self._informers[resource].get(namespace if resource.namespaced else "", name)
         return runtime.unpack() if runtime else None
 
     def start(self, work: WorkQueue) -> None:
         def on_runtime(old: Packed | None, new: Packed | None) -> None:
-            if old and (ref := _user_of(old.metadata)) in self._private:
-                self._private[ref].discard(old.metadata.key)
-                if not self._private[ref]:
-                    del self._private[ref]
             if new and PRIVATE in new.metadata.labels:
-                self._private.setdefault(_user_of(new.metadata), set()).add(new.metadata.key)
                 work.add(self._delete_if_unused, new.metadata.key, Lane.NOTICES)
 
         def on_job(ref: JobRef) -> None:
-            for key in self._private.get(ref, ()):
-                work.add(self._delete_if_unused, key, Lane.NOTICES)
+            for runtime in self._private.get(ref):
+                work.add(self._delete_if_unused, runtime.metadata.key, Lane.NOTICES)
 
         self._informers[RUNTIMES].subscribe(on_runtime)
         self._jobs.on_change.add(on_job)
@@ -87,8 +82,10 @@ class TrainingRuntimes:
         return None
 
 
-def _user_of(runtime: Metadata) -> JobRef:
-    return JobRef(TrainJob, runtime.namespace, runtime.annotations.get(USED_BY, ""))
+def _users_of(runtime: Packed) -> list[JobRef]:
+    """The job that a private runtime names."""
+    meta = runtime.metadata
+    return [JobRef(TrainJob, meta.namespace, meta.annotations.get(USED_BY, ""))] if PRIVATE in meta.labels else []
 
 
 def _refers_to(job: Json | None, runtime: Metadata) -> bool:
