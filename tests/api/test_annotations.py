@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,25 @@ def test_every_kind_is_refused_a_typo_by_the_cluster_and_without_one(space):
             space.create(obj)
 
 
+@contextmanager
+def accepting_typos(cluster):
+    def refused():
+        try:
+            cluster.create(annotated(kueue("Cohort", "probe"), TYPO), dryRun="All")
+        except Refused:
+            return True
+        return False
+
+    path = cluster.path("ValidatingWebhookConfiguration", name="kuota", version=ADMISSION)
+    hooks = cluster.call("GET", path)["webhooks"]
+    with cluster.without_webhooks():
+        cluster.call("PATCH", path, {"webhooks": None})
+        eventually(refused, False)
+        yield
+        cluster.call("PATCH", path, {"webhooks": hooks})
+        eventually(refused)
+
+
 def test_what_is_stored_with_a_typo_can_be_edited_run_and_deleted(cluster, space):
     space.queue(1)
     waiting, selector = job("a", gpus=1, annotations=TYPO), {"app": "server"}
@@ -81,7 +101,7 @@ def test_what_is_stored_with_a_typo_can_be_edited_run_and_deleted(cluster, space
     labels = selector | {KUEUE + "queue-name": "main"}
     template = {"metadata": {"labels": labels, "annotations": TYPO}, "spec": {"containers": [container()]}}
     server = {"replicas": 0, "selector": {"matchLabels": selector}, "template": template}
-    with cluster.without_webhooks():
+    with accepting_typos(cluster):
         space.create(waiting, job("server") | {"apiVersion": "apps/v1", "kind": "Deployment", "spec": server})
     space.patch("Deployment", "server", {"spec": {"replicas": 1}})
     assert eventually(lambda: space.pods("server"))[0]["metadata"]["labels"][KUEUE + "managed"] == "true"
@@ -95,16 +115,9 @@ def test_what_is_stored_with_a_typo_can_be_edited_run_and_deleted(cluster, space
 
 
 def test_a_queue_that_is_stored_with_a_typo_stays_active_and_can_be_edited(cluster, space):
-    hooks = cluster.path("ValidatingWebhookConfiguration", name="kuota", version=ADMISSION)
-    registered, queue = cluster.call("GET", hooks)["webhooks"], space.own("main")
     space.queue(0)
-    cluster.call("PATCH", hooks, {"webhooks": None})
-    try:
-        eventually(lambda: space.patch("ClusterQueue", queue, {"metadata": {"annotations": TYPO}}))
-    finally:
-        cluster.call("PATCH", hooks, {"webhooks": registered})
-    another = json.dumps(annotated(cluster_queue(space.own("other"), 1), TYPO))
-    eventually(lambda: "denied" in cluster.kubectl("create", "--dry-run=server", "-f-", stdin=another, check=False))
+    with accepting_typos(cluster):
+        space.patch("ClusterQueue", queue := space.own("main"), {"metadata": {"annotations": TYPO}})
     space.patch("ClusterQueue", queue, {"spec": cluster_queue(queue, 1)["spec"]})
     space.create(job("a", gpus=1))
     eventually(space.running, {"a"})
