@@ -11,7 +11,7 @@ from kuota.jobs import Placement, Reference, Resource
 from kuota.jobs.commands import fixed_dimensions
 from tests.builders import KUEUE, container, job, pod_spec
 from tests.jobs.resizing import GANG, adapt, asks, grant, indexed, offered, smallest
-from tests.kinds import manifest, pytorchjob, ray_spec, rayjob, replicas, runtime, trainjob
+from tests.kinds import manifest, pytorchjob, ray_spec, raycluster, rayjob, replicas, runtime, trainjob
 
 LAUNCHER = Reference(Resource("batch", "v1", "Job", "jobs"), "train-launcher")
 
@@ -224,6 +224,12 @@ def test_pods_times_gpus_in_each_is_the_total():
     assert [launcher[f"env.kuota.dev/KUOTA_{name}"] for name in ("PODS", "GPUS_PER_POD", "GPUS")] == ["1", "4", "4"]
 
 
+def crowded(sidecars):
+    spec = ray_spec()
+    spec["headGroupSpec"]["template"]["spec"]["containers"] += [container(f"c{n}") for n in range(sidecars)]
+    return spec
+
+
 def scripted(kibibytes, **settings):
     torch = pytorchjob("a", workers=64, master=False, annotations=asks(**settings))
     torch["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]["args"] = [
@@ -241,6 +247,7 @@ def scripted(kibibytes, **settings):
         (pytorchjob("a", annotations=asks(resize_to="99999")), "up to 8192"),
         (pytorchjob("a", annotations=asks(gpus="1," * 128 + "1")), "more than 128 parts"),
         (pytorchjob("a", annotations=asks(shapes="[{}" + " " * 20_000 + "]")), "longer than 16 KiB"),
+        (raycluster("a", crowded(64), annotations=asks(gpus="1")), "at most 64 containers"),
         (scripted(300, gpus="1-64"), "at most 256 KiB of pod templates"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -28,6 +28,7 @@ BUILT_IN: dict[str, Sizer] = {DEFAULT_SIZER: ranges.size, "llm": llm.size}
 _MOST_NOTES = 8
 # Each shape is tried on a copy of the job, so the cost is their number times the size of its pod templates.
 _LARGEST_TEMPLATES = 256 * 1024
+_MOST_CONTAINERS = 64
 _MOST_COPIED = 1024 * 1024
 
 
@@ -70,11 +71,18 @@ def question_for(
     )
 
 
-def check_sizable(question: Question, pod_sets: list[PodSet], leeway: Leeway) -> None:
-    """Raises InvalidError, before any sizer is asked, for a job that must keep its request."""
-    ranges.check_limits(question)
+def check_templates(pod_sets: list[PodSet]) -> None:
+    """Raises InvalidError if they are too large to be copied for each shape."""
     if _bytes_of(pod_sets) > _LARGEST_TEMPLATES:
         raise InvalidError(f"a job that is resized may have at most {_LARGEST_TEMPLATES // 1024} KiB of pod templates")
+    if sum(len(containers_of(pods.unpack())) for pods in pod_sets) > _MOST_CONTAINERS:
+        raise InvalidError(f"a job that is resized may have at most {_MOST_CONTAINERS} containers in its templates")
+
+
+def check_sizable(question: Question, pod_sets: list[PodSet], leeway: Leeway) -> None:
+    """Raises InvalidError, before any sizer is asked, for a job that must keep its request."""
+    check_templates(pod_sets)
+    ranges.check_limits(question)
     if leeway.count_unsafe:
         for key in (resizing.RESIZE_TO, resizing.SIZER, resizing.GPUS, resizing.SHAPES):
             if key in question.annotations and (key != resizing.SHAPES or _changes_counts(question)):
@@ -85,7 +93,7 @@ def check_sizable(question: Question, pod_sets: list[PodSet], leeway: Leeway) ->
 
 def _changes_counts(question: Question) -> bool:
     counts = {pods.name: pods.count for pods in question.pod_sets}
-    parts = (part for shape in ranges.size(question).shapes for part in shape.pod_sets.items())
+    parts = (part for shape in ranges.explicit_shapes(question) for part in shape.pod_sets.items())
     return any(part.count not in (None, counts.get(name)) for name, part in parts)
 
 

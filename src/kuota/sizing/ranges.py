@@ -68,9 +68,7 @@ def size(question: Question) -> Answer:
             shape for total, shape in shapes_by_gpus(question).items() if total < question.gpus and total in totals
         ]
         shapes += thinned(smaller, MAX_SHAPES // 2)
-    if SHAPES in question.annotations:
-        shapes += _explicit(question.annotations[SHAPES])
-    return Answer(shapes, notes)
+    return Answer([*shapes, *explicit_shapes(question)], notes)
 
 
 def unreachable_totals(question: Question) -> list[str]:
@@ -158,7 +156,10 @@ def thinned(shapes: list[Shape], most: int) -> list[Shape]:
     return [shapes[index * (len(shapes) - 1) // (most - 1)] for index in range(most)]
 
 
-def _explicit(text: str) -> list[Shape]:
+def explicit_shapes(question: Question) -> list[Shape]:
+    """Those in kuota.dev/shapes."""
+    if (text := question.annotations.get(SHAPES)) is None:
+        return []
     if len(text) > _LONGEST_SHAPES:
         raise InvalidError(f"metadata.annotations[{SHAPES}]: is longer than {_LONGEST_SHAPES // 1024} KiB")
     try:

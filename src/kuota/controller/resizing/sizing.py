@@ -133,6 +133,7 @@ def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor 
 
 def reviewed(job: ResizableJob, flavors: list[FlavorInfo]) -> Answer:
     """What can be said without asking a third-party sizer. Raises InvalidError."""
+    offers.check_templates(job.pod_sets())  # before anything reads through them
     annotations, leeway, trial = job.meta.annotations, job.leeway(), Trial(job)
     name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
     question = offers.question_for(annotations, trial.requested, leeway, flavors)
@@ -151,7 +152,7 @@ def _impossible(question: Question, sizer: str) -> Iterator[str]:
             f"metadata.annotations[{resizing.GPUS}]: on this cluster, this job cannot run on {', '.join(missing)} GPUs;"
             f" it can on {possible}"
         )
-    for shape in ranges.size(question).shapes if sizer == DEFAULT_SIZER else ():
+    for shape in ranges.explicit_shapes(question) if sizer == DEFAULT_SIZER else ():
         try:
             if problem := offers.obstacle(question, shape):
                 raise InvalidError(f"for this kind of job on this cluster, {problem}")
