@@ -8,7 +8,7 @@ from tests.builders import GPU, KUEUE, PREEMPTING, job
 from tests.controller.resizing.test_resizing import AMPLE, layout, occupy
 from tests.harness import Refused, condition, eventually, stays
 from tests.jobs.resizing import GANG, asks, indexed
-from tests.kinds import runtime, trainjob
+from tests.kinds import manifest, replicas, runtime, trainjob
 
 QUICK = {"run-for": "0s"}
 
@@ -84,6 +84,14 @@ def test_a_size_that_the_job_would_not_take_is_neither_accepted_nor_offered(spac
         space.create(stored)
     eventually(lambda: layout(space, "two"), [1, 1])
     assert space.evictions("two") == {}
+
+
+def test_an_mpijob_launcher_gets_the_new_slots(space):
+    space.queue({GPU: 4, **AMPLE})
+    spec = {"slotsPerWorker": 8, "mpiReplicaSpecs": {"Launcher": replicas(1), "Worker": replicas(1, gpus=8)}}
+    space.create(manifest("kubeflow.org/v2beta1", "MPIJob", spec, "train", annotations=asks(gpus="8,4")))
+    (launcher,) = eventually(lambda: space.pods("train-launcher", "Running"))
+    assert {"name": "OMPI_MCA_orte_set_default_slots", "value": "4"} in launcher["spec"]["containers"][0]["env"]
 
 
 def test_a_private_runtime_outlives_a_foreground_deletion(space):
