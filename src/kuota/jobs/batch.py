@@ -55,7 +55,7 @@ class BatchJob(ResizableJob, ManagedJob):
         labels = {k: v for k, v in dig(metadata, "labels", {}).items() if k not in _GENERATED_LABELS}
         put(metadata, "labels", labels or None)
         least = self._min_parallelism
-        if least and self._is_gang and self._index_ended:  # The ranks that are left must still meet.
+        if least and self.narrowed_by_progress:  # The ranks that are left must still meet.
             least = max(least, self.progress().remaining.get(MAIN, role.replicas))
         least = least and min(max(least, self._fewest), role.replicas)
         return [templates.pod_set(MAIN, role.replicas, {**role.template, "metadata": metadata}, least or None)]
@@ -128,7 +128,7 @@ class BatchJob(ResizableJob, ManagedJob):
 
     def fixed_dimensions(self) -> tuple[str, str]:
         count, gpus = super().fixed_dimensions()
-        return count or ("status.completedIndexes" if self._is_gang and self._index_ended else ""), gpus
+        return count or ("status.completedIndexes" if self.narrowed_by_progress else ""), gpus
 
     def why_count_is_unsafe(self) -> str:
         spec = self.obj["spec"]
@@ -138,6 +138,10 @@ class BatchJob(ResizableJob, ManagedJob):
         if all_at_once and names.COMPLETIONS_FOLLOW not in self.meta.annotations:
             return _RANKS_OR_TRIALS
         return _OWN_BATCHES if resizing.GRAD_ACCUM_ENV in self.meta.annotations else ""
+
+    @property
+    def narrowed_by_progress(self) -> bool:
+        return self._is_gang and self._index_ended
 
     def why_wrongly_sized(self) -> str | None:
         if not self._is_gang and any(change.path == ["completions"] for change in self.recorded_changes() or ()):

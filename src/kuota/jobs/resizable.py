@@ -70,6 +70,11 @@ class ResizableJob(SuspendableJob):
             and Trial(self).obstacle(self.recorded) is None
         )
 
+    @property
+    def narrowed_by_progress(self) -> bool:
+        """Whether what it has done so far rules out sizes that it could take at first."""
+        return False
+
     def why_wrongly_sized(self) -> str | None:
         """Why it may not go on at the size that it was given."""
         return None

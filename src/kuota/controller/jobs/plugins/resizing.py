@@ -7,7 +7,7 @@ from msgspec import json
 from kuota.api import resizing
 from kuota.api.workload import Workload
 from kuota.controller.jobs.plugins.base import JobPlugin
-from kuota.controller.jobs.steps import Change, LookAgain, Plan, Prepare
+from kuota.controller.jobs.steps import Change, LookAgain, NoteMatch, Plan, Prepare
 from kuota.jobs.base import Job
 from kuota.jobs.resizable import ResizableJob
 
@@ -27,13 +27,24 @@ class Resizing(JobPlugin):
             workload.metadata.annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
 
     def mismatch(self, job: Job, workload: Workload) -> str | None:
-        return job.why_wrongly_sized() if isinstance(job, ResizableJob) else None
+        if not isinstance(job, ResizableJob):
+            return None
+        if job.narrowed_by_progress and not job.running:
+            sizes = zip(job.pod_sets(), workload.spec.pod_sets, workload.admitted_counts(), strict=True)
+            for own, written, admitted in sizes:
+                if written.min_count and written.min_count <= admitted < (own.min_count or 0):
+                    return f"pod set {own.name} now needs at least {own.min_count} pods"
+        return job.why_wrongly_sized()
 
     def while_reserved(self, job: Job, workload: Workload) -> Plan | None:
         if not (isinstance(job, ResizableJob) and job.skip_while_updating()):
             return None
         # The size may be in another object, which is not watched.
         return [Prepare(job.update_size, "it cannot be resized"), LookAgain()] if workload.may_run else []
+
+    def while_stopping(self, job: Job, workload: Workload, deleted: bool) -> Plan:
+        """The Workload must learn which sizes are left before it is admitted again."""
+        return [NoteMatch(False)] if isinstance(job, ResizableJob) and job.narrowed_by_progress else []
 
     def undo(self, job: Job) -> list[Change]:
         return [job.revert_size] if isinstance(job, ResizableJob) else []
