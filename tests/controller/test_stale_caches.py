@@ -16,7 +16,7 @@ from tests.proxy import Proxy
 
 LISTS = {
     "workloads": lambda query: "resourceVersion" not in query,  # The first list may lag, and this one catches up.
-    "pods": lambda query: query.get("labelSelector") == names.POD_OF,
+    "pods": lambda query: query.get("labelSelector") == names.POD_SET,
 }
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.checks.multicluster.pins import PinPlugin
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
@@ -36,7 +37,7 @@ class World:
         self.sizing, calculator = Sizing(self.caches), RequestCalculator(self._config.resources)
         pins = PinPlugin(WorkerClusters(None, self._config, self.caches, []))
         plugins = [ResizingPlugin(self.caches, self.sizing, calculator), pins]
-        self.sync = SchedulerSync(self._config, self.caches, jobs, calculator, plugins)
+        self.sync = SchedulerSync(self._config, SchedulerLoop(self._config), self.caches, jobs, calculator, plugins)
         self.sync.loop.on_cycle.add(self._on_cycle)
         scope = Scope(None, self._config, frameworks, self.caches, jobs)
         self.insight = Explainer(self._config, frameworks, self.caches, jobs, scope, self.sync, patience=None)

@@ -42,7 +42,14 @@ DISPATCHED = _KUOTA + "dispatched"  # a finalizer: the Workload must outlive its
 PINNED_BY_JOB = _KUOTA + "pinned-by-job"
 MADE_FOR = _KUOTA + "made-for"  # the reservation that a copy or a request belongs to
 POD_OF = _KUOTA + "job-uid"
+QUOTA_GATE = _KUOTA + "quota"  # on a pod of an admitted job, while there is no quota for that pod
 V1BETA1_SPELLING = _KUOTA + "v1beta1"
+
+# What a start puts on a pod to say whom it is charged to. A queue's name that is too long for a label is an annotation.
+POD_ACCOUNT_KEYS = {
+    "labels": (POD_OF, POD_SET, LOCAL_QUEUE, CLUSTER_QUEUE),
+    "annotations": (WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE),
+}
 
 DEFAULT = "default"  # of the LocalQueue and the WorkloadPriorityClass that apply when none is named
 FIELD_MANAGER = "kuota"

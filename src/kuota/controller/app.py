@@ -22,7 +22,8 @@ from kuota.controller.serving.aggregated import AggregatedApi, Route
 from kuota.controller.serving.health import Health
 from kuota.controller.serving.tls import Tls
 from kuota.controller.serving.visibility import Visibility
-from kuota.controller.serving.webhooks.jobs import JobHook, judge_misplaced_label, judge_running_pod
+from kuota.controller.serving.webhooks.jobs import JobHook, judge_misplaced_label
+from kuota.controller.serving.webhooks.pods import PodHook, judge_running_pod
 from kuota.controller.serving.webhooks.queues import QueueHook, judge_probe
 from kuota.controller.serving.webhooks.review import admission, convert
 from kuota.controller.serving.webhooks.workloads import WorkloadHook
@@ -119,6 +120,7 @@ class _Controller:
             web.post(hooks.UNHELD_PATH, admission(job_hook.judge_unheld)),
             web.post(hooks.MISPLACED_LABEL_PATH, admission(judge_misplaced_label)),
             web.post(hooks.PROBE_PATH, admission(judge_probe)),
+            web.post(hooks.NEW_PODS_PATH, admission(PodHook(parts.pod_reader, parts.quota_gate).judge)),
             web.post(hooks.PODS_PATH, admission(judge_running_pod)),
             web.post(hooks.QUEUES_PATH, admission(QueueHook(parts.default_queues, parts.scope).judge)),
             web.post(hooks.WORKLOADS_PATH, admission(WorkloadHook(parts.jobs).judge)),

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kuota.api.config import Configuration
+from kuota.api.resources import PODS
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.checks.multicluster.pins import PinPlugin
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
@@ -13,6 +15,10 @@ from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
+from kuota.controller.pods.account import PodAccount
+from kuota.controller.pods.gate import QuotaGate
+from kuota.controller.pods.pod_sync import PodsPlugin, PodSync
+from kuota.controller.pods.queued_pod import SELECTOR, UNENDED, PodReader, QueuedPod
 from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
@@ -43,12 +49,23 @@ class Components:
         dispatchable = [kind.resource for kind in frameworks.enabled if issubclass(kind, DispatchableJob)]
         self.clusters = WorkerClusters(client, config, caches, dispatchable)
         calculator = RequestCalculator(config.resources)
-        plugins = [ResizingPlugin(caches, self.sizing, calculator), PinPlugin(self.clusters)]
-        self.sync = SchedulerSync(config, caches, jobs, calculator, plugins)
+        loop, account = SchedulerLoop(config), PodAccount()
+        plugins = [ResizingPlugin(caches, self.sizing, calculator), PinPlugin(self.clusters), PodsPlugin(account, loop)]
+        self.sync = SchedulerSync(config, loop, caches, jobs, calculator, plugins)
+        self.pod_reader = PodReader(calculator)
+        self.pods = Informer(client, PODS, QueuedPod, SELECTOR, UNENDED, self.pod_reader.read)
+        self.pod_sync = PodSync(self.pods, account, self.sync)
+        self.quota_gate = QuotaGate(client, self.pods, self.pod_sync, self.sync)
         self.metrics = Metrics(config, caches, jobs, self.sync)
         self.default_queues = DefaultQueues(client, config, caches)
         self.work = WorkQueue(max(_WORKERS, sum(config.controller.group_kind_concurrency.values())))
 
     @property
     def informers(self) -> list[Informer[Any]]:
-        return [*self.caches.informers, *self.jobs.built_in, *self.provisioning.informers, *self.discovery.served]
+        return [
+            *self.caches.informers,
+            self.pods,
+            *self.jobs.built_in,
+            *self.provisioning.informers,
+            *self.discovery.served,
+        ]

@@ -2,12 +2,12 @@
 
 from contextlib import AsyncExitStack
 
-from kuota.controller.admission.unadmitted_jobs import UnadmittedJobs
 from kuota.controller.budgets.billing import Billing
 from kuota.controller.checks.multicluster.dispatcher import Dispatcher
 from kuota.controller.cluster.events import Events
 from kuota.controller.components import Components
 from kuota.controller.jobs.reconciler import JobReconciler
+from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs
 from kuota.controller.queues.reconciler import QueueReconciler
 from kuota.controller.workloads.reconciler import WorkloadReconciler
 
@@ -20,6 +20,8 @@ async def lead(parts: Components, stack: AsyncExitStack) -> None:
     unadmitted = await _charge_what_runs(parts)
     await _start_reconcilers(parts, events, unadmitted)
     # Nothing has been decided or written until here.
+    parts.quota_gate.start(parts.work, events)
+    stack.callback(parts.quota_gate.stop)
     parts.spawn(parts.sync.loop.run())
     parts.work.open()
 
@@ -37,8 +39,11 @@ def _start_plugins(parts: Components, events: Events, stack: AsyncExitStack) -> 
 
 async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
     await parts.sync.load()
-    await Billing(parts.client, parts.config, parts.caches, parts.sync, parts.work).start()
-    unadmitted = UnadmittedJobs(parts.client, parts.caches, parts.jobs, parts.scope, parts.sync, parts.work)
+    await parts.pod_sync.load()
+    billing = Billing(parts.client, parts.config, parts.caches, parts.sync, parts.work)
+    await billing.start()
+    billing.follow_pods(parts.pod_sync)
+    unadmitted = UnadmittedJobs(parts.jobs, parts.scope, parts.sync, parts.pod_sync.account)
     await unadmitted.charge_all()
     return unadmitted
 
@@ -46,7 +51,9 @@ async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
 async def _start_reconcilers(parts: Components, events: Events, unadmitted: UnadmittedJobs) -> None:
     """They only note what has changed and work through `work`, so their order does not matter."""
     config, caches, jobs, sync, work = parts.config, parts.caches, parts.jobs, parts.sync, parts.work
-    await JobReconciler(config, caches, jobs, parts.scope, sync, unadmitted, events, work).start()
+    await JobReconciler(
+        parts.client, config, caches, jobs, parts.scope, sync, unadmitted, parts.pod_sync, events, work
+    ).start()
     await WorkloadReconciler(parts.client, config, caches, jobs, sync, work).start()
     sync.workloads.on_change.add(events.announce)
     parts.metrics.start()

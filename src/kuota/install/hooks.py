@@ -23,7 +23,7 @@ UNLABELLED_HOOK = "unlabelled-jobs.kuota.dev"
 # It refuses PodTemplates that have its name as a label, which shows that an API server has the registration.
 PROBE_HOOK = "default-queue-probe.kuota.dev"
 CONVERT_PATH, JOBS_PATH, QUEUES_PATH = "/convert", "/jobs", "/queues"
-WORKLOADS_PATH, PODS_PATH = "/workloads", "/running-pods"
+WORKLOADS_PATH, NEW_PODS_PATH, PODS_PATH = "/workloads", "/new-pods", "/running-pods"
 UNHELD_PATH, MISPLACED_LABEL_PATH, PROBE_PATH = "/unheld-jobs", "/misplaced-queue-label", "/probe"
 
 # Kinds that are not queued themselves, with the templates in which a queue label does take effect.
@@ -108,6 +108,8 @@ class Registrations:
                 f"{_CREATING} || ({owned} && {concerns_us})",
             )
             | {"objectSelector": _has(names.QUEUE, "DoesNotExist")},
+            self._hook("new-pods.kuota.dev", NEW_PODS_PATH, _rules([resources.PODS], operations=["CREATE"]))
+            | {"objectSelector": _has(names.POD_SET)},
             self._hook(PROBE_HOOK, PROBE_PATH, _rules([resources.POD_TEMPLATES], operations=["CREATE"]))
             | {"objectSelector": _has(PROBE_HOOK)},
         ]
@@ -131,7 +133,12 @@ class Registrations:
             )
         ]
         workload_edited = _differs("spec", "status", "metadata.?labels", "metadata.?annotations")
-        relabelled = _differs(f"metadata.?labels[?'{names.POD_OF}']")
+        guarded = (f"metadata.?{part}[?'{key}']" for part, keys in names.POD_ACCOUNT_KEYS.items() for key in keys)
+        was, now = (
+            f"{root}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{names.QUOTA_GATE}')"
+            for root in ("oldObject", "object")
+        )
+        relabelled = f"{_differs(*guarded)} || {was} != {now}"
         hooks = [
             self._hook(
                 "queues.kuota.dev",
@@ -151,7 +158,7 @@ class Registrations:
                 _rules([resources.PODS], "resize", operations=["UPDATE"]),
                 f"request.?subResource.orValue('') == 'resize' || (({self._not_ours}) && ({relabelled}))",
             )
-            | {"objectSelector": _has(names.POD_OF)},
+            | {"objectSelector": _has(names.POD_SET)},
             # Validation follows all mutation, whatever the names. A job that is held causes no call.
             self._hook(
                 "unheld-jobs.kuota.dev", UNHELD_PATH, _rules(self._queued, operations=["CREATE"]), self._unheld()

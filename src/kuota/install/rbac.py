@@ -89,7 +89,7 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         *_rules("create", [TrainJob.resource] if TrainJob in frameworks.enabled else []),
         *({"apiGroups": [group], "resources": ["*"], "verbs": ["get"]} for _, _, group in frameworks.external),
         *_rules("patch", _QUEUEING),
-        *_rules("patch delete", queued),
+        *_rules("patch delete", list(dict.fromkeys([*queued, resources.PODS]))),
         *_rules("create patch delete", made),
         *_rules("patch", [*_QUEUEING, *queued], "/status"),
         *_rules("update", [resources.WORKLOADS], "/status"),

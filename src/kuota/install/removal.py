@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from kuota.api import names, resources
 from kuota.api.crds import DEFINITIONS, crd_name
-from kuota.api.documents import Json, dig, put
+from kuota.api.documents import Json, dig
 from kuota.install import aggregation, controllers, kinds, objects
 from kuota.install.hooks import CONFIGURATIONS, FORMER_MUTATING_NAME
 from kuota.install.inventory import drop_finalizers, edit_each, listed, listed_as_stored, until
+from kuota.jobs.templates import remove_gate
 from kuota.kube.client import ApiError, Client
 
 _OUR_FINALIZERS = (names.IN_USE, names.MANAGED, names.DISPATCHED)
@@ -72,11 +73,18 @@ async def uninstall(client: Client, chosen: Plan, seconds: float) -> None:
     await controllers.await_no_answer(client, seconds if deployments else 0)
     called_or_guarding = {kind.kind for kind in (*kinds.HOOKS, kinds.API_SERVICES, *_GUARD)}
     await delete_all(client, [obj for obj in chosen.own if obj["kind"] in called_or_guarding])
+    await lift_quota_gates(client)
     if chosen.crds:
         await edit_each(client, resources.PODS, await _managed_pods(client), _release)
     for crd in chosen.crds:
         await _remove_kind(client, crd["metadata"]["name"], seconds)
     await delete_all(client, chosen.own)
+
+
+async def lift_quota_gates(client: Client) -> None:
+    """Call once kuota's webhooks are gone. Nobody else knows this gate, so its pods would wait for ever."""
+    pods = await listed(client, resources.PODS, names.POD_SET)
+    await edit_each(client, resources.PODS, pods, lambda pod: remove_gate(pod, names.QUOTA_GATE))
 
 
 async def delete_all(client: Client, doomed: list[Json]) -> None:
@@ -112,6 +120,4 @@ def _is_gated(pod: Json) -> bool:
 
 def _release(pod: Json) -> None:
     drop_finalizers(pod, _OUR_FINALIZERS)
-    if _is_gated(pod):
-        others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != names.ADMISSION_GATE]
-        put(pod, "spec.schedulingGates", others or None)
+    remove_gate(pod, names.ADMISSION_GATE)

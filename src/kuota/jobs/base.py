@@ -17,7 +17,7 @@ from kuota.jobs import templates
 from kuota.jobs.job_object import JobObject, Outcome
 from kuota.jobs.templates import Placement
 
-PLACEMENT_KEYS = frozenset({names.POD_OF, names.POD_SET, names.LOCAL_QUEUE, names.CLUSTER_QUEUE, names.WORKLOAD})
+PLACEMENT_KEYS = frozenset(key for keys in names.POD_ACCOUNT_KEYS.values() for key in keys)
 
 
 class UnqueueableError(KuotaError):

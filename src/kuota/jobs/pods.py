@@ -184,6 +184,13 @@ class Pod(PlainPods):
             ready=true_condition(pod, "Ready") is not None,
         )
 
+    @property
+    def exempt(self) -> bool:
+        """One that a StatefulSet has left running is still charged in the name of that one's Workload."""
+        started_for = self.meta.annotations.get(names.WORKLOAD, self.workload_name)
+        left = names.SUSPENDING_PARENT in self.meta.annotations and self.meta.controller is None
+        return left and started_for != self.workload_name and bool(dig(self.obj, "spec.nodeName"))
+
     def hold(self) -> None:
         pod = self.obj
         if not gated(pod):

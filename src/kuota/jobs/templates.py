@@ -55,6 +55,11 @@ def keep_placement(template: Json, before: Json, ours: frozenset[str]) -> None:
     _tolerate(template, dig(before, "spec.tolerations", []))
 
 
+def remove_gate(pod: Json, name: str) -> None:
+    if {"name": name} in (gates := dig(pod, "spec.schedulingGates", [])):
+        put(pod, "spec.schedulingGates", [gate for gate in gates if gate["name"] != name] or None)
+
+
 def _tolerate(template: Json, tolerations: list[Json]) -> None:
     for toleration in tolerations:
         own = dig(template, "spec.tolerations", [])

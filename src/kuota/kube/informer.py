@@ -65,14 +65,23 @@ async def pages(
 class Informer(Generic[T]):
     """With the model Object, only metadata is fetched. Writes go through here, so they are seen at once."""
 
-    def __init__(self, client: Client, resource: Resource, model: type[T], selector: str = "") -> None:
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        model: type[T],
+        selector: str = "",
+        fields: str = "",
+        decode: Callable[[bytes], T] | None = None,
+    ) -> None:
+        """`selector` is of labels, and `fields` of fields. `decode` can keep less than the model would."""
         self.resource = resource
         self.items: dict[str, T] = {}
         self.listeners: list[Listener[T]] = []
         self.synced = asyncio.Event()
-        self.decode = json.Decoder(model).decode
+        self.decode: Callable[[Any], T] = decode or json.Decoder(model).decode
         self._client = client
-        self._params = {"labelSelector": selector} if selector else {}
+        self._params = {key: value for key, value in (("labelSelector", selector), ("fieldSelector", fields)) if value}
         self._list_as, self._watch_as = (METADATA_LIST, _METADATA_ITEM) if model is Object else (JSON, JSON)
         self.version = 0  # everything up to here has been seen
         self._in_doubt: set[str] = set()

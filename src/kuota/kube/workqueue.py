@@ -1,6 +1,7 @@
 """Runs reconcilers on keys: never twice at once, urgent lanes first, and again after a failure."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import OrderedDict
@@ -131,6 +132,15 @@ async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
         if time.monotonic() > deadline:
             await asyncio.sleep(0)
             deadline = time.monotonic() + SLICE_SECONDS
+
+
+async def in_parallel(requests: Iterable[Awaitable[object]], width: int = 16) -> None:
+    """A few at a time. After a failure, those under way end first and no more are begun."""
+    waiting = iter(requests)
+    while batch := list(itertools.islice(waiting, width)):
+        for outcome in await asyncio.gather(*batch, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
 
 
 async def persist(reconciler: Reconciler[K], key: K) -> None:

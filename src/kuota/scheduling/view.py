@@ -6,9 +6,10 @@ What it returns is live, and is only to be read. Edits to queues show in full af
 from collections.abc import Mapping
 
 from kuota.api.config import Configuration
-from kuota.scheduling.capacity.quota import RESERVED, QuotaPool
+from kuota.scheduling.capacity.quota import PLANNED, RESERVED, QuotaPool
 from kuota.scheduling.model.run_times import RunTime, gpus_in
-from kuota.scheduling.model.workloads import Entry
+from kuota.scheduling.model.usage import Usage
+from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.policies.budgets import Budgets
 from kuota.scheduling.reasons import VACATING, Inadmissible, Reason
 from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
@@ -57,6 +58,11 @@ class SchedulerView:
         if queue.queueing.strict and head and head.entries[0] is not entry and not skipped:
             return queue.behind
         return (eq_class.reason if eq_class else None) or entry.last_reason
+
+    def has_room(self, cluster_queue: str, usage: Usage) -> bool:
+        """Whether so much quota is free, and is not set aside for a preemptor either."""
+        queue, wanted = self.cluster_queue(cluster_queue), Assignment(cluster_queue, (), usage)
+        return all(self._state.capacity.fits(queue, wanted, kind) for kind in (RESERVED, PLANNED))
 
     def run_time(self, entry: Entry) -> RunTime | None:
         """Of an entry that holds quota: as declared, or as learned from jobs like it."""

@@ -35,6 +35,7 @@ CASES = {
     "no longer kuota's": (job(), workload(), {"queued": False}, "Delete"),
     "waiting": (job(), workload(), {}, "Tidy Edit Follow ReportProgress NoteMatch"),
     "deleted while waiting": (job(meta=DELETING), workload(), {}, "Tidy Edit Finish"),
+    "deleted without its pods": (job(running=True, meta=DELETING | {"finalizers": ["orphan"]}), None, {}, ""),
     "running without quota": (job(running=True), None, {}, f"Tidy {STOP_UNADMITTED} Edit Create"),
     "stopping without quota": (job(), None, {"charged_unadmitted": True}, f"Tidy {STOP_UNADMITTED} Edit Create"),
     "waiting for its checks": (job(), workload("reserved"), {}, "Tidy Stop"),

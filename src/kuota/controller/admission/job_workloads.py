@@ -12,6 +12,7 @@ class JobWorkloads:
         self._jobs = jobs
         self._stored = workloads.index(lambda workload: filter(None, [jobs.job_of(workload)]))
         self._deleted: dict[JobRef, dict[str, Workload]] = {}  # by UID within
+        self._deleted_by_key: dict[str, Workload] = {}
 
     @property
     def jobs(self) -> Iterable[JobRef]:
@@ -24,13 +25,19 @@ class JobWorkloads:
         job = self._jobs.job_of(workload) if self._deleted else None
         return job is not None and workload.metadata.uid in self._deleted.get(job, ())
 
+    def deleted(self, key: str) -> Workload | None:
+        return self._deleted_by_key.get(key)
+
     def keep(self, deleted: Workload) -> bool:
         """Returns whether it is kept, which takes quota and a job that kuota can stop."""
         if job := deleted.reservation and self._jobs.job_of(deleted):
             self._deleted.setdefault(job, {})[deleted.metadata.uid] = deleted
+            self._deleted_by_key[deleted.metadata.key] = deleted
         return bool(job)
 
     def forget(self, deleted: Workload) -> None:
+        if self.deleted(deleted.metadata.key) is deleted:
+            del self._deleted_by_key[deleted.metadata.key]
         if (job := self._jobs.job_of(deleted)) in self._deleted:
             self._deleted[job].pop(deleted.metadata.uid, None)
             if not self._deleted[job]:

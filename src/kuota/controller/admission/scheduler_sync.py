@@ -24,12 +24,13 @@ class SchedulerSync:
     def __init__(
         self,
         config: Configuration,
+        loop: SchedulerLoop,
         caches: Caches,
         jobs: JobStore,
         calculator: RequestCalculator,
         plugins: Sequence[AdmissionPlugin],
     ) -> None:
-        self.loop = SchedulerLoop(config)
+        self.loop = loop
         self.infos = WorkloadInfoBuilder(config, calculator, plugins)
         self.workloads = WorkloadSync(caches.workloads, jobs, self.loop, self.infos)
         self.queues = QueueSync(caches, self.loop, self.workloads, calculator)

@@ -26,7 +26,8 @@ class WorkloadSync:
         self._pending = loop.pending
         self.by_job = JobWorkloads(workloads, jobs)
         self.creation_order = CreationOrder(self._let_in)
-        self.on_change = Listeners[[Workload | None, Workload | None]]()  # once the scheduler knows
+        # Once the scheduler knows. A Workload that is deleted while charged stays as it was until it is forgotten.
+        self.on_change = Listeners[[Workload | None, Workload | None]]()
         self._with_plugins: set[str] = set()  # keys
         self._mismatched: dict[str, Inadmissible | None] = {}  # by UID: why it cannot catch up with its job
 
@@ -34,9 +35,13 @@ class WorkloadSync:
         """All that the cache holds, and from then on every change."""
         await self._workloads.subscribe_in_slices(self._on_workload, order=lambda workload: workload.metadata.age_rank)
 
+    def charged(self, key: str) -> Workload | None:
+        """The Workload of that key as the scheduler has it, which may be one that has been deleted."""
+        return self.by_job.deleted(key) or self._workloads.items.get(key)
+
     def refresh(self, key: str) -> None:
         """Something else than the Workload has changed. An admission that is being written stands."""
-        workload = self._workloads.items.get(key)
+        workload = self.charged(key)
         if workload and not self._pending.in_flight(workload.metadata.uid):
             self._sync(workload)
 
@@ -55,6 +60,7 @@ class WorkloadSync:
         """The job of a deleted Workload has stopped."""
         self.by_job.forget(deleted)
         self._remove(deleted.metadata.uid)
+        self.on_change.notify(deleted, None)
 
     def set_aside(self, workload: Workload, refusal: str) -> None:
         """The API server has refused its admission outright, so others get the quota until `refresh`."""
@@ -82,7 +88,7 @@ class WorkloadSync:
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._workloads.tell(self._tell_scheduler, old, new)
-        self.on_change.notify(old, new)
+        self.on_change.notify(old, old if old and not new and self.by_job.is_deleted(old) else new)
 
     def _tell_scheduler(self, old: Workload | None, new: Workload | None) -> None:
         if new and not new.finished and self._infos.plugins_of(new):

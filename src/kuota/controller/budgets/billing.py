@@ -1,4 +1,4 @@
-"""Counts what Workloads use, saves that in the cluster, and enforces budgets.
+"""Counts what Workloads reserve and what their pods use beyond that, saves it, and enforces budgets.
 
 A record says up to when it counts. After a restart, the time since then is made up from the Workloads' own
 timestamps, so nothing is counted twice.
@@ -19,6 +19,7 @@ from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.admission.workload_info import assignment_of
 from kuota.controller.budgets.usage_records import stored_records
 from kuota.controller.cluster.caches import Caches
+from kuota.controller.pods.pod_sync import Excess, PodSync
 from kuota.kube.client import Client
 from kuota.kube.workqueue import Lane, WorkQueue, persist
 from kuota.scheduling.model.run_times import gpus_in
@@ -50,6 +51,11 @@ class Billing:
         self._sync.workloads.on_change.add(self._on_workload)
         self._sync.queues.on_edit.add(self._on_queue)
         self._work.add(self._review, None, Lane.QUOTA, after=self._enforce() or 0)
+
+    def follow_pods(self, pods: PodSync) -> None:
+        for excess in pods.excesses:
+            self._start_excess(excess, pods.known_since(excess))
+        pods.on_excess.add(self._on_excess)
 
     async def _load(self, namespace: str) -> None:
         for config_map in await stored_records(self._client, namespace):
@@ -107,6 +113,18 @@ class Billing:
                 gpus = gpus_in(assignment_of(new, whole=True).usage)
                 with self._sync.loop.changing() as scheduler:
                     scheduler.note_run_time(new.metadata.uid, payer.local_queue, gpus, finished.since - since)
+
+    def _on_excess(self, old: Excess | None, new: Excess | None) -> None:
+        now = time.time()
+        if old:
+            self._budgets.stop(payer := Payer(old.cluster_queue, old.local_queue), old.uid, now)
+            self._note_change(payer, stopped=new is None)
+        if new:
+            self._start_excess(new, now)
+
+    def _start_excess(self, excess: Excess, since: float) -> None:
+        self._budgets.start(payer := Payer(excess.cluster_queue, excess.local_queue), excess.uid, excess.usage, since)
+        self._note_change(payer, stopped=False)
 
     def _note_change(self, payer: Payer, stopped: bool) -> None:
         pause = self._pause_between_saves(payer)

@@ -33,6 +33,9 @@ class Events:
         for owner in meta.owner_references[:_MOST_OWNERS] or (_itself(meta),):
             self._emit(meta.namespace, owner, reason, message, warning)
 
+    def on_pod(self, pod: Metadata, reason: str, message: str) -> None:
+        self._emit(pod.namespace, OwnerReference("v1", "Pod", pod.name, pod.uid), reason, message, False)
+
     def announce(self, old: Workload | None, new: Workload | None) -> None:
         """Tell of the unusual turns in a Workload's life: a wait, and an eviction."""
         if old is None or new is None:

@@ -25,9 +25,9 @@ from kuota.jobs.registry import Frameworks
 from kuota.kube.client import Client
 from kuota.kube.dry_run import dry_run_until
 from kuota.kube.index import Index
-from kuota.kube.informer import METADATA_LIST, Informer, Page
+from kuota.kube.informer import Informer
+from kuota.kube.workqueue import in_parallel
 
-UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _MOST_STEPS = 5
 _LARGE_GROUP, _PAUSE_FOR_EACH_POD = 32, 0.001
 
@@ -129,11 +129,7 @@ class JobStore:
             if id(obj) in doomed or json.encode(obj) != old
         ]
         # A group's pods are independent of each other. Anything else is written in order.
-        for start in range(0, len(writes), step := 16 if job.gates_pods else 1):
-            batch = (self._write(*write) for write in writes[start : start + step])
-            for outcome in await asyncio.gather(*batch, return_exceptions=True):
-                if outcome:
-                    raise outcome
+        await in_parallel((self._write(*write) for write in writes), width=16 if job.gates_pods else 1)
         return bool(writes)
 
     async def apply(self, job: Job, step: Callable[[], None]) -> bool:
@@ -155,13 +151,9 @@ class JobStore:
                 self._client, job.resource, job.meta.namespace, job.obj, lambda e: not any(m in e for m in missing)
             )
 
-    async def pods_remain(self, namespace: str, job_uid: str, stopping_only: bool = False) -> bool:
-        """Few kinds count terminating pods in their status, and a deleted job has none, so ask."""
-        params = {"labelSelector": f"{names.POD_OF}={job_uid}", "resourceVersion": "0", **UNFINISHED_PODS}
-        data = await self._client.request("GET", PODS.path(namespace), params=params, accept=METADATA_LIST)
-        pods = (json.decode(raw, type=Packed).metadata for raw in json.decode(data, type=Page).items or ())
-        # Pods that were orphaned on purpose are nobody's to wait for.
-        return any(pod.controller and (pod.deletion_timestamp or not stopping_only) for pod in pods)
+    def has_gated_pods(self, ref: JobRef, job_uid: str) -> bool:
+        """Whether any Pod that kuota gates still has that job as its controller."""
+        return any((owner := pod.metadata.controller) and owner.uid == job_uid for pod in self._members.get(ref))
 
     async def _write(self, resource: Resource, old: Json, new: Json, doomed: bool) -> None:
         meta = convert(old["metadata"], Metadata)

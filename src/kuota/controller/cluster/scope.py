@@ -29,7 +29,7 @@ class Scope:
     async def queues(self, job: Job) -> bool:
         """Whether this job gets a Workload of its own."""
         if job.gates_pods and job.meta.labels.get(names.MANAGED) == "true":
-            return True  # The webhook has decided, and the pod is gated for good.
+            return not job.exempt  # The webhook has decided, and the pod is gated for good.
         return (
             self.selects(type(job), job.meta.labels)
             and not job.exempt

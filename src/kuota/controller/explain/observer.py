@@ -12,6 +12,7 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
 from kuota.api.resources import CONFIG_MAPS
 from kuota.api.workload import Workload
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.budgets.billing import Billing
 from kuota.controller.checks.multicluster.pins import PinPlugin
@@ -79,7 +80,7 @@ class Observer:
         jobs = JobStore(client, config, frameworks, Discovery(client, asyncio.create_task))
         sizing, calculator = Sizing(frozen), RequestCalculator(config.resources)
         plugins = [ResizingPlugin(frozen, sizing, calculator), PinPlugin(_UnseenClusters(client, config, frozen, []))]
-        sync = SchedulerSync(config, frozen, jobs, calculator, plugins)
+        sync = SchedulerSync(config, SchedulerLoop(config), frozen, jobs, calculator, plugins)
         await sync.load()
         await sizing.close()
         never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.

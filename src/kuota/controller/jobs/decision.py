@@ -12,6 +12,8 @@ from kuota.controller.jobs.workload_builder import mismatch
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.job_object import Outcome
 
+_ORPHANING = "orphan"  # the finalizer of a job that is deleted without its pods
+
 
 class Observed(NamedTuple):
     job: Job
@@ -46,6 +48,8 @@ def decide(seen: Observed) -> Plan:
     reserving = workload if workload and workload.reservation else None
     if reserving is None and not seen.queued:
         return [*_uncharge(seen), *([steps.Delete()] if workload and not workload.finished else [])]
+    if reserving is None and _ORPHANING in job.meta.finalizers and job.meta.deletion_timestamp:
+        return _uncharge(seen)  # Its pods are meant to run on, and are charged by themselves.
     # A namespace that is being deleted waits for its pods before it deletes their Workload.
     plan: Plan = [steps.Tidy(ended=seen.namespace_deleted)]
     if seen.charged_unadmitted or (job.running and reserving is None):

@@ -23,14 +23,14 @@ def placements(workload: Workload, job_uid: str, flavors: Mapping[str, ResourceF
         names.POD_OF: job_uid,
         **{key: name for key, name in queues.items() if names.is_label_value(name)},
     }
+    annotations = {key: name for key, name in queues.items() if key not in labels}
+    annotations[names.WORKLOAD] = workload.metadata.name
     if names.ORIGIN in workload.metadata.labels:
         labels[names.WORKER_POD] = "true"
     placements = []
     for pod_set, count in counts:
         name = pod_set.name
-        placement = Placement(
-            name, count, {**labels, names.POD_SET: name}, {names.WORKLOAD: workload.metadata.name}, {}, []
-        )
+        placement = Placement(name, count, {**labels, names.POD_SET: name}, dict(annotations), {}, [])
         for flavor_name in sorted({*assigned[name].flavors.values()}):
             if (flavor := flavors.get(flavor_name)) is None:
                 raise InvalidError(f"ResourceFlavor {flavor_name} no longer exists")

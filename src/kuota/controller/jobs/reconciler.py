@@ -6,7 +6,6 @@ from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
-from kuota.controller.admission.unadmitted_jobs import UnadmittedJobs
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.events import Events
 from kuota.controller.cluster.job_store import JobRef, JobStore
@@ -14,27 +13,34 @@ from kuota.controller.cluster.scope import Scope
 from kuota.controller.jobs.decision import Observed, current_workload, decide, decide_without_job, progress_of
 from kuota.controller.jobs.steps_runner import StepsRunner, Subject
 from kuota.controller.jobs.workload_writer import WorkloadWriter
+from kuota.controller.pods.leftovers import Leftovers
+from kuota.controller.pods.pod_sync import PodSync
+from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs
 from kuota.jobs.base import Job, UnqueueableError
-from kuota.kube.client import ApiError
+from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue, in_slices
 
 
 class JobReconciler:
     def __init__(
         self,
+        client: Client,
         config: Configuration,
         caches: Caches,
         jobs: JobStore,
         scope: Scope,
         sync: SchedulerSync,
         unadmitted: UnadmittedJobs,
+        pods: PodSync,
         events: Events,
         work: WorkQueue,
     ) -> None:
         self._caches, self._jobs, self._scope, self._events, self._work = caches, jobs, scope, events, work
         self._sync, self._pending, self._unadmitted = sync.workloads, sync.loop.pending, unadmitted
         self._workloads = sync.workloads.by_job
-        self._runner = StepsRunner(caches, jobs, WorkloadWriter(config, caches), sync.workloads, unadmitted, events)
+        self._pods = pods
+        writer, leftovers = WorkloadWriter(config, caches), Leftovers(client, pods, sync.loop, events, work)
+        self._runner = StepsRunner(caches, jobs, writer, sync.workloads, unadmitted, leftovers, events)
         self._reports_readiness = config.wait_for_pods_ready is not None
         self._polls: dict[JobRef, int] = {}
         self._complaints: dict[JobRef, str] = {}
@@ -42,6 +48,7 @@ class JobReconciler:
     async def start(self) -> None:
         self._jobs.on_change.add(self._enqueue)
         self._sync.on_change.add(self._on_workload)
+        self._pods.on_change.add(self._on_pods)
         self._caches.namespaces.listeners.append(self._on_namespace)
         async for ref in in_slices(dict.fromkeys((*self._jobs.refs(), *self._workloads.jobs))):
             self._enqueue(ref)
@@ -115,6 +122,11 @@ class JobReconciler:
         for ref in {self._jobs.job_of(workload) for workload in (old, new) if workload}:
             if ref:
                 self._enqueue(ref)
+
+    def _on_pods(self, key: str) -> None:
+        workload = None if self._pods.account.has_started(key) else self._sync.charged(key)
+        if workload and workload.reservation and (workload.evicted or self._workloads.is_deleted(workload)):
+            self._on_workload(None, workload)
 
     def _on_namespace(self, old: Object | None, new: Object | None) -> None:
         if old and new and (old.metadata.labels != new.metadata.labels or new.metadata.deletion_timestamp):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from kuota.api.errors import InvalidError
 from kuota.api.workload import EvictionReason, Workload
-from kuota.controller.admission.unadmitted_jobs import UnadmittedJobs
 from kuota.controller.admission.workload_sync import WorkloadSync
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.events import Events
@@ -13,6 +12,8 @@ from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.jobs import steps
 from kuota.controller.jobs.placement import placements
 from kuota.controller.jobs.workload_writer import WorkloadWriter
+from kuota.controller.pods.leftovers import Leftovers
+from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs, workload_key
 from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.kube.client import ApiError
@@ -51,8 +52,10 @@ class StepsRunner:
         writer: WorkloadWriter,
         sync: WorkloadSync,
         unadmitted: UnadmittedJobs,
+        leftovers: Leftovers,
         events: Events,
     ) -> None:
+        self._leftovers = leftovers
         self._caches, self._jobs, self._writer = caches, jobs, writer
         self._sync, self._unadmitted, self._events = sync, unadmitted, events
 
@@ -82,7 +85,6 @@ class StepsRunner:
                 return Next.LOOK_AGAIN if await self._pods_remain(subject) else Next.GO_ON
             case steps.Forget():
                 self._sync.forget(subject.workload)
-                self._jobs.notify(subject.ref)
             case steps.NoteMatch(matches):
                 (self._sync.note_match if matches else self._sync.note_mismatch)(subject.workload)
             case steps.ChargeUnadmitted(True):
@@ -164,12 +166,16 @@ class StepsRunner:
         return Next.GO_ON
 
     async def _pods_remain(self, subject: Subject) -> bool:
-        if job := subject.known_job:
-            return job.progress().active or (
-                not job.gates_pods and await self._jobs.pods_remain(job.meta.namespace, job.meta.uid)
-            )
-        owner = subject.workload.metadata.controller
-        return owner is not None and await self._jobs.pods_remain(subject.ref.namespace, owner.uid)
+        """Quota follows pods either way. This keeps a job from starting again beside its old ones."""
+        if (job := subject.known_job) is None:
+            # The account may not yet have seen a Pod whose gate was lifted a moment ago.
+            owner = subject.workload.metadata.controller
+            return owner is not None and self._jobs.has_gated_pods(subject.ref, owner.uid)
+        active = job.progress().active
+        if job.gates_pods:
+            return active
+        key = subject.known_workload.metadata.key if subject.known_workload else workload_key(job)
+        return await self._leftovers.clear_after_stop(key, operator_is_done=not active) or active
 
 
 def _change_status(step: steps.Step, update: StatusUpdate, progress: Progress) -> None:

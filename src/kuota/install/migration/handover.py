@@ -118,6 +118,7 @@ async def give_back(client: Client, kueue: Kueue, crds: list[Json], seconds: flo
         await installer.replace(client, obj, whole=True)
     called = {kind.kind for kind in (*kinds.HOOKS, kinds.API_SERVICES)}
     await removal.delete_all(client, [obj for obj in own if obj["kind"] in called])
+    await removal.lift_quota_gates(client)
     for obj in kueue.api_services:
         await installer.replace(client, obj, whole=True)
     say("Starting Kueue")

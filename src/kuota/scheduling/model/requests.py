@@ -8,7 +8,7 @@ from msgspec import Raw, ValidationError, json
 from kuota.api import quantity
 from kuota.api.config import ResourceRules
 from kuota.api.errors import InvalidError
-from kuota.api.pods import Amounts, Limit, PodSpec, PodTemplate, ResourceList, pod_requests
+from kuota.api.pods import Amounts, Limit, PodSize, PodSpec, PodTemplate, ResourceList, pod_requests
 from kuota.api.resizing import requested_pod_sets
 from kuota.api.workload import PodSet, Workload
 from kuota.scheduling.model.shapes import NodeRules, PodSetRequest, Shapes
@@ -25,6 +25,7 @@ class RequestCalculator:
         self._limits: dict[str, Sequence[Limit]] = {}
         self._overheads: dict[str, ResourceList] = {}
         self._measured: dict[tuple[str, bytes], PodSetRequest] = {}
+        self._of_pods: dict[bytes, tuple[tuple[str, int], ...]] = {}
 
     def set_limits(self, namespace: str, limits: Sequence[Limit]) -> None:
         self._limits.pop(namespace, None)
@@ -64,6 +65,15 @@ class RequestCalculator:
         except (InvalidError, ValidationError) as error:
             raise InvalidError(f"Pod set {pod_set.name}: {error}") from None
 
+    def of_pod(self, spec: PodSize) -> tuple[tuple[str, int], ...]:
+        """Of a real pod, which has its defaults and its overhead already."""
+        key = json.encode([spec.containers, spec.init_containers, spec.resources, spec.overhead])
+        if key not in self._of_pods:
+            if len(self._of_pods) >= _CACHE_SIZE:
+                self._of_pods.clear()
+            self._of_pods[key] = self._in_units(pod_requests(spec))
+        return self._of_pods[key]
+
     def _measure(self, namespace: str, template: Raw) -> PodSetRequest:
         spec = _TEMPLATES.decode(template).spec
         key = (namespace if namespace in self._limits else "", json.encode(spec))
@@ -79,7 +89,10 @@ class RequestCalculator:
         if spec.runtime_class_name and spec.runtime_class_name not in self._overheads:
             raise InvalidError(f"RuntimeClass {spec.runtime_class_name} does not exist")
         overhead = self._overheads.get(spec.runtime_class_name or "")
-        amounts = self._transformed(pod_requests(spec, self._limits.get(namespace, ()), overhead))
+        return self._in_units(pod_requests(spec, self._limits.get(namespace, ()), overhead))
+
+    def _in_units(self, requests: Amounts) -> tuple[tuple[str, int], ...]:
+        amounts = self._transformed(requests)
         return tuple((name, quantity.to_units(name, amount)) for name, amount in sorted(amounts.items()))
 
     def _transformed(self, requests: Amounts) -> Amounts:

@@ -8,7 +8,6 @@ from kuota.api import names, resizing
 from kuota.api.documents import Json, json_patch, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
-from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.validation import pod_set_problems
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
 from kuota.controller.cluster.caches import Caches
@@ -211,15 +210,6 @@ class JobHook:
                 self._operators[key] = now + _TRUST_SECONDS
                 return True
         return False
-
-
-async def judge_running_pod(request: Request) -> Verdict:
-    """A pod that runs on quota may not grow, nor hide from the check that its job's pods are gone."""
-    if request.sub_resource != "resize":
-        return Verdict([f"metadata.labels[{names.POD_OF}]: only kuota can change this"])
-    old, new = (pod_requests(json.decode(raw, type=PodTemplate).spec) for raw in (request.old_object, request.object))
-    grown = [name for name, amount in new.items() if amount > old.get(name, 0)]
-    return Verdict([f"spec.containers: {name} cannot grow past what the Pod was admitted with" for name in grown])
 
 
 async def judge_misplaced_label(request: Request) -> Verdict:

@@ -1,0 +1,95 @@
+"""The little that is kept of each pod of a queued job."""
+
+from functools import lru_cache
+from sys import intern
+from typing import NamedTuple
+
+from msgspec import field, json
+
+from kuota.api import names
+from kuota.api.meta import Metadata, Model, Object, object_key
+from kuota.api.pods import PodSize
+from kuota.scheduling.model.requests import RequestCalculator
+
+# Kueue sets this label too, so pods that it started are counted after a move.
+SELECTOR = names.POD_SET
+UNENDED = "status.phase!=Succeeded,status.phase!=Failed"
+_NONE: dict[str, str] = {}
+
+
+class PodDemand(NamedTuple):
+    """What a pod takes, and on whose account. The pods of one pod set share one."""
+
+    workload: str  # namespace/name; empty for a pod that names none
+    pod_set: str
+    cluster_queue: str
+    local_queue: str  # namespace/name
+    requests: tuple[tuple[str, int], ...]  # as quota counts them
+    node_selector: frozenset[tuple[str, str]]
+
+
+class QueuedPod(Object, kw_only=True, gc=False):
+    """Its metadata has no labels, annotations or owners."""
+
+    demand: PodDemand
+    node: str
+    gates: tuple[str, ...]
+    has_controller: bool
+
+    @property
+    def stopping(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def awaits_quota(self) -> bool:
+        return names.QUOTA_GATE in self.gates and not self.stopping
+
+    @property
+    def started(self) -> bool:
+        """Whether it is on a node, or could get onto one with no word from kuota's quota."""
+        held = self.stopping or names.QUOTA_GATE in self.gates or names.ADMISSION_GATE in self.gates
+        return bool(self.node) or not held
+
+
+class _Gate(Model):
+    name: str
+
+
+class _Spec(PodSize):
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    scheduling_gates: list[_Gate] | None = None
+
+
+class _Pod(Object):
+    spec: _Spec = field(default_factory=_Spec)
+
+
+class PodReader:
+    def __init__(self, calculator: RequestCalculator) -> None:
+        self._calculator = calculator
+        self._decode = json.Decoder(_Pod).decode
+        self._shared = lru_cache(maxsize=4096)(lambda demand: demand)  # the first that was equal
+
+    def read(self, data: bytes) -> QueuedPod:
+        pod = self._decode(data)
+        meta, spec = pod.metadata, pod.spec
+        workload = meta.annotations.get(names.WORKLOAD)
+        demand = PodDemand(
+            object_key(meta.namespace, workload) if workload else "",
+            meta.labels.get(names.POD_SET, ""),
+            meta.tag(names.CLUSTER_QUEUE),
+            object_key(meta.namespace, meta.tag(names.LOCAL_QUEUE)),
+            self._calculator.of_pod(spec),
+            frozenset((spec.node_selector or {}).items()),
+        )
+        lean = Metadata(meta.name, intern(meta.namespace), meta.uid, meta.resource_version, 0, labels=_NONE)
+        lean.creation_timestamp, lean.deletion_timestamp = meta.creation_timestamp, meta.deletion_timestamp
+        lean.annotations = _NONE
+        return QueuedPod(
+            metadata=lean,
+            demand=self._shared(demand),
+            node=intern(spec.node_name),
+            gates=tuple(intern(gate.name) for gate in spec.scheduling_gates or ()),
+            has_controller=meta.controller is not None,
+        )
