@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Leeway
+from kuota.api.resizing import ResizeLimits
 from kuota.cli.commands.size import command as size
 from kuota.jobs.templates import pod_set
 from kuota.sizing import FlavorInfo, offers
@@ -43,12 +43,15 @@ def ask(flavors, pods=4, each=4, allowed=None, accumulation=None, selector=None,
     """The answer as ({GPUs: shape}, notes)."""
     pod = template(gpus=each)
     pod["spec"]["nodeSelector"] = selector
-    pod_sets, leeway = [pod_set("master", 1, pod), pod_set("worker", pods - 1, pod)], Leeway(FREE, "", "", accumulation)
+    pod_sets, resize_limits = (
+        [pod_set("master", 1, pod), pod_set("worker", pods - 1, pod)],
+        ResizeLimits(FREE, "", "", accumulation),
+    )
     annotations = {sizer.PREFIX + key.replace("_", "-"): text for key, text in (WORK | work).items()}
     question = offers.question_for(
-        annotations | ({"kuota.dev/gpus": allowed} if allowed else {}), pod_sets, leeway, flavors
+        annotations | ({"kuota.dev/gpus": allowed} if allowed else {}), pod_sets, resize_limits, flavors
     )
-    answer = offers.vet(question, sizer.size(question), leeway)
+    answer = offers.vet(question, sizer.size(question), resize_limits)
     return {offers.gpus_in(question, shape): shape for shape in answer.shapes}, " ".join(answer.notes)
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kuota.api.documents import clone
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Freedom, Leeway, containers_of, pod_gpus, total_gpus
+from kuota.api.resizing import Freedom, ResizeLimits, containers_of, pod_gpus, total_gpus
 from kuota.jobs import changes
 from kuota.jobs.commands import fixed_dimensions
 from kuota.jobs.templates import pod_set
@@ -15,11 +15,16 @@ from tests.builders import GPU, template
 FREE = {"master": Freedom(None, resources=True), "worker": Freedom(1, resources=True)}
 
 
-def offered(asks, workers=3, gpus=4, **leeway):
+def offered(asks, workers=3, gpus=4, **resize_limits):
     pod = template(gpus=gpus, cpu=2 * gpus, memory=f"{10 * gpus}Gi")
-    pod_sets, leeway = [pod_set("master", 1, pod), pod_set("worker", workers, pod)], Leeway(FREE, **leeway)
-    question = offers.question_for({f"kuota.dev/{key}": value for key, value in asks.items()}, pod_sets, leeway, [])
-    answer = offers.vet(question, ranges.size(question), leeway)
+    pod_sets, resize_limits = (
+        [pod_set("master", 1, pod), pod_set("worker", workers, pod)],
+        ResizeLimits(FREE, **resize_limits),
+    )
+    question = offers.question_for(
+        {f"kuota.dev/{key}": value for key, value in asks.items()}, pod_sets, resize_limits, []
+    )
+    answer = offers.vet(question, ranges.size(question), resize_limits)
     return [offers.offer(pod_sets, shape).pod_sets for shape in answer.shapes], answer.notes
 
 

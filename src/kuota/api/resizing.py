@@ -28,7 +28,7 @@ SETTINGS = (
 # The controller's records: on a Workload, what can change, what was asked for, and the first shape left
 # to try on workers; on a job, what a resize changed, and what was moved into a private runtime.
 RECORDS = (
-    LEEWAY := "kuota.dev/leeway",
+    RESIZE_LIMITS := "kuota.dev/leeway",
     REQUESTED := "kuota.dev/requested",
     RESIZED := "kuota.dev/resized",
     AS_WRITTEN := "kuota.dev/as-written",
@@ -48,7 +48,7 @@ class Freedom(Model):
     resources: bool = False  # whether those of its main container can change
 
 
-class Leeway(Model):
+class ResizeLimits(Model):
     pod_sets: dict[str, Freedom] = {}
     # The field, or the words of a command line, that fix the number of pods, or of GPUs in a pod.
     count_fixed_by: str = ""

@@ -9,7 +9,7 @@ from msgspec import DecodeError, json
 from kuota.api import names, resizing
 from kuota.api.documents import Json, clone, dig, reach
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Freedom, Leeway, containers_of, main_index
+from kuota.api.resizing import Freedom, ResizeLimits, containers_of, main_index
 from kuota.api.workload import PodSet, Workload
 from kuota.jobs import changes, commands, templates
 from kuota.jobs.base import Role, SuspendableJob
@@ -44,7 +44,7 @@ class ResizableJob(SuspendableJob):
 
     def attach(self, workload: Workload) -> None:
         super().attach(workload)
-        if workload.reservation and resizing.LEEWAY in workload.metadata.annotations:
+        if workload.reservation and resizing.RESIZE_LIMITS in workload.metadata.annotations:
             self.requested = resizing.requested_pod_sets(workload)
 
     def resize_in_memory(self) -> None:
@@ -140,7 +140,7 @@ class ResizableJob(SuspendableJob):
                     accumulation.update(_from_annotation(accumulation["name"]))
                 container["env"] = [*own.values(), *(_from_annotation(n) for n in SIZE_VARIABLES if n not in own)]
 
-    def leeway(self) -> Leeway:
+    def resize_limits(self) -> ResizeLimits:
         """Raises InvalidError if the variable for gradient accumulation is not there."""
         freedom = self.freedom()
         for role in self.roles():
@@ -149,7 +149,9 @@ class ResizableJob(SuspendableJob):
             if role.name.lower() in freedom and (on_several or dig(role.template, "spec.resources")):
                 freedom[role.name.lower()].resources = False
         revision = names.short_hash(json.encode(self.obj["spec"], order="sorted").decode())
-        return Leeway(freedom, *self.fixed_dimensions(), self._accumulation(), self.why_count_is_unsafe(), revision)
+        return ResizeLimits(
+            freedom, *self.fixed_dimensions(), self._accumulation(), self.why_count_is_unsafe(), revision
+        )
 
     def fixed_dimensions(self) -> tuple[str, str]:
         """What fixes the number of pods, and what fixes the GPUs in each; empty where nothing does."""

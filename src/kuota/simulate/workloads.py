@@ -6,7 +6,7 @@ from functools import cache
 from kuota.api import resizing
 from kuota.api.errors import InvalidError
 from kuota.api.queues import WorkloadPriorityClass
-from kuota.api.resizing import Freedom, Leeway
+from kuota.api.resizing import Freedom, ResizeLimits
 from kuota.api.times import parse_duration
 from kuota.api.workload import MAIN, Workload, WorkloadSpec
 from kuota.jobs.templates import pod_set
@@ -20,7 +20,7 @@ from kuota.simulate.trace import TraceJob
 from kuota.sizing import offers, ranges
 
 _GPU = "nvidia.com/gpu"
-_LEEWAY = Leeway({MAIN: Freedom(fewest=1)})
+_RESIZE_LIMITS = ResizeLimits({MAIN: Freedom(fewest=1)})
 
 
 class TraceWorkloads:
@@ -74,6 +74,6 @@ class TraceWorkloads:
         workload = Workload(spec=WorkloadSpec(pod_sets))
         if not options:
             return self._calculator.shapes(workload)
-        question = offers.question_for({resizing.GPUS: options}, pod_sets, _LEEWAY, [])
-        answer = offers.vet(question, ranges.size(question), _LEEWAY)
+        question = offers.question_for({resizing.GPUS: options}, pod_sets, _RESIZE_LIMITS, [])
+        answer = offers.vet(question, ranges.size(question), _RESIZE_LIMITS)
         return self._calculator.shapes(workload, [offers.offer(pod_sets, shape) for shape in answer.shapes])

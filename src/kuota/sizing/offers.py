@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from kuota.api import names, quantity, resizing
 from kuota.api.errors import InvalidError
-from kuota.api.resizing import Freedom, Leeway, containers_of, is_gpu, main_index
+from kuota.api.resizing import Freedom, ResizeLimits, containers_of, is_gpu, main_index
 from kuota.api.workload import PodSet
 from kuota.sizing import ranges
 from kuota.sizing.interface import (
@@ -47,11 +47,11 @@ class Offer(NamedTuple):
 
 
 def question_for(
-    annotations: Mapping[str, str], pod_sets: list[PodSet], leeway: Leeway, flavors: list[FlavorInfo]
+    annotations: Mapping[str, str], pod_sets: list[PodSet], resize_limits: ResizeLimits, flavors: list[FlavorInfo]
 ) -> Question:
     infos = []
     for pods in pod_sets:
-        template, freedom = pods.unpack(), leeway.pod_sets.get(pods.name, Freedom())
+        template, freedom = pods.unpack(), resize_limits.pod_sets.get(pods.name, Freedom())
         requests = resizing.requests_of(containers_of(template)[main_index(template)])
         infos.append(
             PodSetInfo(
@@ -59,15 +59,15 @@ def question_for(
                 pods.count,
                 {name: resizing.spell(name, amount) for name, amount in requests.items()},
                 resizing.pod_gpus(template),
-                None if leeway.count_fixed_by else freedom.fewest,
+                None if resize_limits.count_fixed_by else freedom.fewest,
                 freedom.step,
                 freedom.resources,
-                freedom.resources and not leeway.gpus_fixed_by,
+                freedom.resources and not resize_limits.gpus_fixed_by,
                 template,
             )
         )
     return Question(
-        {k: v for k, v in annotations.items() if k not in resizing.RECORDS}, infos, flavors, leeway.accumulation
+        {k: v for k, v in annotations.items() if k not in resizing.RECORDS}, infos, flavors, resize_limits.accumulation
     )
 
 
@@ -79,15 +79,15 @@ def check_templates(pod_sets: list[PodSet]) -> None:
         raise InvalidError(f"a job that is resized may have at most {_MOST_CONTAINERS} containers in its templates")
 
 
-def check_sizable(question: Question, pod_sets: list[PodSet], leeway: Leeway) -> None:
+def check_sizable(question: Question, pod_sets: list[PodSet], resize_limits: ResizeLimits) -> None:
     """Raises InvalidError, before any sizer is asked, for a job that must keep its request."""
     check_templates(pod_sets)
     ranges.check_limits(question)
-    if leeway.count_unsafe:
+    if resize_limits.count_unsafe:
         for key in (resizing.RESIZE_TO, resizing.SIZER, resizing.GPUS, resizing.SHAPES):
             if key in question.annotations and (key != resizing.SHAPES or _changes_counts(question)):
                 raise InvalidError(
-                    f"metadata.annotations[{key}]: {question.annotations[key][:40]!r}: {leeway.count_unsafe}"
+                    f"metadata.annotations[{key}]: {question.annotations[key][:40]!r}: {resize_limits.count_unsafe}"
                 )
 
 
@@ -101,18 +101,18 @@ def _bytes_of(pod_sets: list[PodSet]) -> int:
     return sum(len(pods.template) for pods in pod_sets)
 
 
-def vet(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None = None) -> Answer:
+def vet(question: Question, answer: Answer, resize_limits: ResizeLimits, trial: Trial | None = None) -> Answer:
     """Drop the shapes that the job cannot take, and say so. Raises InvalidError if the answer is nonsense.
 
     Only a caller that starts no job may leave out `trial`.
     """
     if resizing.RESIZE_TO in question.annotations:
-        return _pinned(question, answer, leeway, trial)
-    answer = _takeable(question, answer, leeway, trial)
+        return _pinned(question, answer, resize_limits, trial)
+    answer = _takeable(question, answer, resize_limits, trial)
     return Answer(answer.shapes or [Shape()], answer.notes)
 
 
-def _pinned(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None) -> Answer:
+def _pinned(question: Question, answer: Answer, resize_limits: ResizeLimits, trial: Trial | None) -> Answer:
     """Only the size that `kuota resize` asked for, whether or not the sizer offers it."""
     field, text = f"metadata.annotations[{resizing.RESIZE_TO}]", question.annotations[resizing.RESIZE_TO]
     if not re.fullmatch("[1-9][0-9]{0,4}", text) or int(text) > MAX_GPUS:
@@ -121,12 +121,12 @@ def _pinned(question: Question, answer: Answer, leeway: Leeway, trial: Trial | N
         raise InvalidError(f"{field}: the job asks for no GPUs")
     wanted = int(text)
     matching = [
-        shape for shape in _takeable(question, answer, leeway, None).shapes if gpus_in(question, shape) == wanted
+        shape for shape in _takeable(question, answer, resize_limits, None).shapes if gpus_in(question, shape) == wanted
     ]
-    if (offered := _takeable(question, Answer(matching, answer.notes), leeway, trial)).shapes:
+    if (offered := _takeable(question, Answer(matching, answer.notes), resize_limits, trial)).shapes:
         return offered
     possible = ranges.shapes_by_gpus(question, wanted)
-    forced = _takeable(question, Answer([possible[wanted]] if wanted in possible else []), leeway, trial)
+    forced = _takeable(question, Answer([possible[wanted]] if wanted in possible else []), resize_limits, trial)
     if not forced.shapes:
         nearest = sorted(sorted(possible, key=lambda total: abs(total - wanted))[:8])
         cause = ". ".join(forced.notes) or f"the nearest sizes are {', '.join(map(str, nearest))}"
@@ -135,11 +135,14 @@ def _pinned(question: Question, answer: Answer, leeway: Leeway, trial: Trial | N
     return Answer(forced.shapes, [overruled] if resizing.SIZER in question.annotations else [])
 
 
-def _takeable(question: Question, answer: Answer, leeway: Leeway, trial: Trial | None) -> Answer:
+def _takeable(question: Question, answer: Answer, resize_limits: ResizeLimits, trial: Trial | None) -> Answer:
     if len(answer.shapes) > MAX_SHAPES:
         raise InvalidError(f"there are more than {MAX_SHAPES} shapes")
     notes = [note[:500] for note in answer.notes[:_MOST_NOTES]]
-    for words, what in ((leeway.count_fixed_by, "number of pods"), (leeway.gpus_fixed_by, "GPUs in each pod")):
+    for words, what in (
+        (resize_limits.count_fixed_by, "number of pods"),
+        (resize_limits.gpus_fixed_by, "GPUs in each pod"),
+    ):
         if words:
             notes.append(f"`{words}` fixes the {what}, so kuota does not change that")
     shapes, inexact = [], []
@@ -147,7 +150,9 @@ def _takeable(question: Question, answer: Answer, leeway: Leeway, trial: Trial |
         if problem := obstacle(question, shape):
             notes.append(f"A shape is left out: {problem}")
         elif (
-            (total := gpus_in(question, shape)) and leeway.accumulation and leeway.accumulation * question.gpus % total
+            (total := gpus_in(question, shape))
+            and resize_limits.accumulation
+            and resize_limits.accumulation * question.gpus % total
         ):
             inexact.append(str(total))
         else:

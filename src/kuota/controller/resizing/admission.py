@@ -28,7 +28,7 @@ class ResizingPlugin(AdmissionPlugin):
         self._caches, self._sizing, self._calculator = caches, sizing, calculator
 
     def applies_to(self, workload: Workload) -> bool:
-        return resizing.LEEWAY in workload.metadata.annotations
+        return resizing.RESIZE_LIMITS in workload.metadata.annotations
 
     def while_waiting(self, workload: Workload, info: WorkloadInfo) -> WorkloadInfo:
         if (offers := self._offers(workload)) is None:

@@ -9,7 +9,7 @@ from msgspec import json
 from kuota.api import names, resizing
 from kuota.api.errors import InvalidError
 from kuota.api.queues import ClusterQueue, ResourceFlavor
-from kuota.api.resizing import Leeway
+from kuota.api.resizing import ResizeLimits
 from kuota.api.workload import Workload
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.listeners import Listeners
@@ -39,14 +39,14 @@ class Sizing:
     def offers(self, workload: Workload) -> list[Offer] | None:
         """Best first; None until its sizer has answered."""
         meta, pod_sets = workload.metadata, resizing.requested_pod_sets(workload)
-        leeway = json.decode(meta.annotations[resizing.LEEWAY], type=Leeway)
+        resize_limits = json.decode(meta.annotations[resizing.RESIZE_LIMITS], type=ResizeLimits)
         question = offers.question_for(
-            meta.annotations, pod_sets, leeway, self._flavors(meta.namespace, workload.spec.queue_name)
+            meta.annotations, pod_sets, resize_limits, self._flavors(meta.namespace, workload.spec.queue_name)
         )
-        asked = hash(json.encode([question, leeway], order="sorted"))
+        asked = hash(json.encode([question, resize_limits], order="sorted"))
         if meta.uid not in self._known or self._known[meta.uid].asked != asked:
             self._known[meta.uid] = _Known(asked, None)
-            self._ask(workload, question, leeway)
+            self._ask(workload, question, resize_limits)
         shapes = self._known[meta.uid].shapes
         return None if shapes is None else [offers.offer(pod_sets, shape) for shape in shapes]
 
@@ -66,7 +66,7 @@ class Sizing:
             raise InvalidError(f"metadata.annotations[{resizing.SIZER}]: there is no sizer {name[:63]!r}, only {known}")
         return reviewed(job, self._flavors(meta.namespace, meta.labels.get(names.QUEUE, ""))).notes
 
-    def _ask(self, workload: Workload, question: Question, leeway: Leeway) -> None:
+    def _ask(self, workload: Workload, question: Question, resize_limits: ResizeLimits) -> None:
         name = question.annotations.get(resizing.SIZER, DEFAULT_SIZER)
         uid, asked = workload.metadata.uid, self._known[workload.metadata.uid].asked
 
@@ -81,18 +81,20 @@ class Sizing:
                 task.exception()  # The question has changed meanwhile, so not even a failure matters.
 
         def at_once() -> Answer:
-            offers.check_sizable(question, resizing.requested_pod_sets(workload), leeway)
-            return offers.vet(question, BUILT_IN[name](question), leeway, trial)
+            offers.check_sizable(question, resizing.requested_pod_sets(workload), resize_limits)
+            return offers.vet(question, BUILT_IN[name](question), resize_limits, trial)
 
         trial = self.trials.cached(workload) if self.trials else None
         if name in BUILT_IN and (trial or not self.trials):
             self._settle(workload, at_once)
         else:
-            self._asking.add(task := asyncio.create_task(self._answer_later(name, workload, question, leeway)))
+            self._asking.add(task := asyncio.create_task(self._answer_later(name, workload, question, resize_limits)))
             task.add_done_callback(answered)
 
-    async def _answer_later(self, name: str, workload: Workload, question: Question, leeway: Leeway) -> Answer:
-        offers.check_sizable(question, resizing.requested_pod_sets(workload), leeway)
+    async def _answer_later(
+        self, name: str, workload: Workload, question: Question, resize_limits: ResizeLimits
+    ) -> Answer:
+        offers.check_sizable(question, resizing.requested_pod_sets(workload), resize_limits)
         if name in BUILT_IN:
             answer = BUILT_IN[name](question)
         else:
@@ -100,7 +102,7 @@ class Sizing:
         trial = await self.trials.loaded(workload) if self.trials else None
         if self.trials and not trial:  # The job has been edited or deleted, and its Workload is about to follow.
             return Answer([Shape()])
-        return offers.vet(question, answer, leeway, trial)
+        return offers.vet(question, answer, resize_limits, trial)
 
     def _settle(self, workload: Workload, get_answer: Callable[[], Answer]) -> None:
         meta = workload.metadata
@@ -134,15 +136,15 @@ def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor 
 def reviewed(job: ResizableJob, flavors: list[FlavorInfo]) -> Answer:
     """What can be said without asking a third-party sizer. Raises InvalidError."""
     offers.check_templates(job.pod_sets())  # before anything reads through them
-    annotations, leeway, trial = job.meta.annotations, job.leeway(), Trial(job)
+    annotations, resize_limits, trial = job.meta.annotations, job.resize_limits(), Trial(job)
     name = annotations.get(resizing.SIZER, DEFAULT_SIZER)
-    question = offers.question_for(annotations, trial.requested, leeway, flavors)
-    offers.check_sizable(question, trial.requested, leeway)
+    question = offers.question_for(annotations, trial.requested, resize_limits, flavors)
+    offers.check_sizable(question, trial.requested, resize_limits)
     # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
-    unhindered = offers.question_for(annotations, trial.requested, Leeway(leeway.pod_sets), flavors)
+    unhindered = offers.question_for(annotations, trial.requested, ResizeLimits(resize_limits.pod_sets), flavors)
     for problem in _impossible(unhindered, name):
         raise InvalidError(problem)
-    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), leeway, trial)
+    return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), resize_limits, trial)
 
 
 def _impossible(question: Question, sizer: str) -> Iterator[str]:

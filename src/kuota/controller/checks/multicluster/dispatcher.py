@@ -163,7 +163,7 @@ class Dispatcher:
 
     def _step_down_at(self, workload: Workload) -> float | None:
         annotations = workload.metadata.annotations
-        if resizing.LEEWAY not in annotations:
+        if resizing.RESIZE_LIMITS not in annotations:
             return None
         return _reserved_at(workload) + 1 + parse_duration(annotations.get(resizing.SHRINK_AFTER, _STEP_DOWN_AFTER))
 

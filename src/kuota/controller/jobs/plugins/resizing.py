@@ -14,7 +14,7 @@ from kuota.jobs.resizable import ResizableJob
 
 class Resizing(JobPlugin):
     copied_annotations = resizing.SETTINGS
-    own_annotations = (resizing.LEEWAY,)
+    own_annotations = (resizing.RESIZE_LIMITS,)
 
     def problems(self, job: Job) -> Iterator[str]:
         meta = job.meta
@@ -24,7 +24,7 @@ class Resizing(JobPlugin):
 
     def describe(self, job: Job, workload: Workload) -> None:
         if isinstance(job, ResizableJob) and resizing.opted_in(job.meta.annotations):
-            workload.metadata.annotations[resizing.LEEWAY] = json.encode(job.leeway()).decode()
+            workload.metadata.annotations[resizing.RESIZE_LIMITS] = json.encode(job.resize_limits()).decode()
 
     def mismatch(self, job: Job, workload: Workload) -> str | None:
         if not isinstance(job, ResizableJob):

@@ -42,7 +42,7 @@ class WorkloadHook:
 
 
 def _records(old: Workload, new: Workload) -> Iterator[str]:
-    # Kueue, as a manager, passes on whatever it finds. Without a leeway the settings have no effect.
+    # Kueue, as a manager, passes on whatever it finds. Without resize limits the settings have no effect.
     for key in (*resizing.RECORDS, *(() if names.ORIGIN in new.metadata.labels else resizing.SETTINGS)):
         if old.metadata.annotations.get(key) != new.metadata.annotations.get(key):
             yield f"metadata.annotations[{key}]: only kuota sets this on a Workload, from its job"
