@@ -32,6 +32,7 @@ BACKFILLED = "Backfilled"  # kuota's own
 REQUEUED = "Requeued"
 PODS_READY = "PodsReady"
 FINISHED = "Finished"
+WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 DEACTIVATION_TARGET = "DeactivationTarget"
 
 MAIN = "main"
@@ -46,6 +47,7 @@ class EvictionReason(StrEnum):
     JOB_CHANGED = "JobChanged"
     GROWING = "Growing"
     STEPPING_DOWN = "SteppingDown"  # No worker cluster took it at its size.
+    CLUSTERS_FULL = "ClustersFull"  # It is pinned to them, and another job can use its quota elsewhere.
     PODS_READY_TIMEOUT = "PodsReadyTimeout"
     ADMISSION_CHECK = "AdmissionCheck"
     DEACTIVATED = "Deactivated"  # Where kuota did that itself, "DueTo" and the cause follow.

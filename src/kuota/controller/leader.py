@@ -60,7 +60,7 @@ async def _start_reconcilers(parts: Components, events: Events, unadmitted: Unad
     parts.default_queues.start(work)
     parts.runtimes.start(work)
     parts.provisioning.start(work)
-    Dispatcher(config, caches, jobs, sync.workloads.by_job, parts.sizing, parts.clusters, work).start()
+    Dispatcher(config, caches, jobs, sync.workloads.by_job, parts.sizing, parts.clusters, sync.loop.view, work).start()
     queues = QueueReconciler(config, caches, sync.loop, work)
     parts.spawn(queues.run())
     parts.spawn(queues.sample_usage())

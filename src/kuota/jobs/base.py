@@ -27,8 +27,11 @@ class UnqueueableError(KuotaError):
 class Progress(NamedTuple):
     outcome: Outcome | None = None
     active: bool = False  # whether any of its pods still exist
-    ready: bool = False  # whether all of them are ready or have succeeded
+    ready: bool = False  # whether all that can exist by now are ready or have succeeded
     remaining: Mapping[str, int] = MappingProxyType({})  # pods still needed, for pod sets that need fewer
+    stage: int = 0  # It rises when more pods can exist than before, and those get the whole readiness timeout.
+    needs_replacements: bool = False  # whether it lacks pods that only its owner can create again
+    shrunk_to: Sequence[PodSet] = ()  # its pod sets, if its pods have been made smaller in place
 
 
 class Job(JobObject, ABC):

@@ -68,10 +68,13 @@ class BatchJob(ResizableJob, ManagedJob):
         wanted = pods_at_once(spec)
         left = max(0, dig(spec, "completions", wanted) - done)
         settled = succeeded + len(dig(status, "uncountedTerminatedPods.succeeded", ())) + dig(status, "ready", 0)
+        # No pod is created once the outcome is decided, nor in a work queue once one has succeeded.
+        no_more_pods = self.condition("SuccessCriteriaMet") or self.condition("FailureTarget")
+        drained = succeeded and "completions" not in spec and dig(status, "ready", 0) >= dig(status, "active", 0)
         return Progress(
             self.outcome("Complete"),
             active=bool(status.get("active") or status.get("terminating")),
-            ready=settled + done - succeeded >= wanted,
+            ready=bool(no_more_pods or drained) or settled + done - succeeded >= wanted,
             # A Job with one pod keeps its quota until it is complete, which spares a write.
             remaining={MAIN: left} if wanted > 1 and left < wanted else {},
         )

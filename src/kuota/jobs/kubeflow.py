@@ -144,6 +144,12 @@ class MPIJob(KubeflowJob):
     local_manager = "kubeflow.org/mpi-operator"
     replicas_field, role_order = "mpiReplicaSpecs", ("launcher", "worker")
 
+    def progress(self) -> Progress:
+        workers = sum(role.replicas for role in self.roles() if role.name == _WORKER)
+        launcher_waits = dig(self.obj, "spec.launcherCreationPolicy") == "WaitForWorkersReady"
+        workers_run = dig(self.obj, "status.replicaStatuses.Worker.active", 0) >= workers
+        return super().progress()._replace(stage=int(launcher_waits and workers_run))
+
     def freedom(self) -> dict[str, Freedom]:
         return {_WORKER: Freedom(1, resources=True)}
 

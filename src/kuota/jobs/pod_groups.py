@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kuota.api import names
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Metadata, OwnerReference
-from kuota.api.workload import PodSet
+from kuota.api.workload import PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, UnqueueableError
 from kuota.jobs.job_object import Outcome, true_condition
@@ -18,6 +18,7 @@ class PodGroup(PlainPods):
     """Pods that share a group's name. It has no object of its own."""
 
     is_group = True
+    _finished = False
 
     @classmethod
     def job_name_of(cls, pod: Metadata) -> str | None:
@@ -36,6 +37,10 @@ class PodGroup(PlainPods):
     def workload_name(self) -> str:
         return self.meta.name
 
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        self._finished = workload.finished
+
     def owners(self) -> list[OwnerReference]:
         return [OwnerReference("v1", "Pod", pod["metadata"]["name"], pod["metadata"]["uid"]) for pod in self.pods]
 
@@ -46,7 +51,7 @@ class PodGroup(PlainPods):
             if len({dig(pod, f"metadata.{field}", {}).get(key) for pod in self.pods}) > 1:
                 raise UnqueueableError(f"The Pods of group {self.meta.name} disagree on {key}")
         members = self._counted()[: self._size]
-        if members and self.meta.annotations.get(names.POD_GROUP_FAST) == "true":
+        if members and self._fast:
             return [as_pod_set(role_of(members[0]), self._size, members[0])]
         if len(members) < self._size:
             raise UnqueueableError(f"Group {self.meta.name} waits for all {self._size} of its Pods to exist")
@@ -56,16 +61,22 @@ class PodGroup(PlainPods):
     def progress(self) -> Progress:
         done = Counter(role_of(pod) for pod in self.pods if phase(pod) == "Succeeded" and not self._serving)
         active = any(map(self.occupies, self.pods))
-        abandoned = not (active or self._serving or any(map(live, self.pods))) and any(
+        idle = not (active or any(map(live, self.pods)))
+        gave_up = not self._serving and any(
             dig(pod, "metadata.annotations", {}).get(names.RETRIABLE_IN_GROUP) == "false" for pod in self.pods
         )
         ready = sum(live(pod) and true_condition(pod, "Ready") is not None for pod in self.pods)
-        ended = done.total() >= self._size or abandoned
+        # With no Workload and no pod to run, these are what is left of a group that has ended.
+        ended = done.total() >= self._size or (idle and (gave_up or not self.recorded))
+        present = Counter(map(role_of, self._counted()))
+        short = any(present[pods.name] < pods.count for pods in self.recorded)
         return Progress(
             Outcome(True, f"{done.total()} of {self._size} Pods succeeded") if ended else None,
             active,
             ready + done.total() >= self._size,
             {pods.name: max(0, pods.count - done[pods.name]) for pods in self.recorded if done[pods.name]},
+            stage=max(0, min(present.total(), self._size) - 1) if self._fast else 0,
+            needs_replacements=not any(map(live, self.pods)) if self._fast else short,
         )
 
     def next_to_start(self) -> list[tuple[Json, str]]:
@@ -83,7 +94,7 @@ class PodGroup(PlainPods):
             unrecorded = not self.recorded and dig(pod, "metadata.deletionTimestamp")
             if surplus and live(pod) and gated(pod):
                 self.doomed.append(pod)
-            if ended or (not live(pod) and (surplus or unrecorded or self._serving)):
+            if ended or (not live(pod) and (surplus or unrecorded or self._serving or self._finished)):
                 self.let_go(pod)
 
     def _counted(self) -> list[Json]:
@@ -95,8 +106,9 @@ class PodGroup(PlainPods):
         seated = []
         for pod in sorted(self._counted(), key=gated):
             pods = recorded.get(role_of(pod))
-            # The role is the user's word, so a pod must also be of the size that was charged.
-            if pods and taken[pods.name] < pods.count and templates.same_size(pods, as_pod_set("", 1, pod)):
+            # The role is the user's word, so a pod must also start at the size that was charged. It may shrink later.
+            matches = templates.same_size if gated(pod) else templates.fits_in
+            if pods and taken[pods.name] < pods.count and matches(as_pod_set("", 1, pod), pods):
                 taken[pods.name] += 1
                 seated.append(pod)
         return seated
@@ -105,6 +117,11 @@ class PodGroup(PlainPods):
     def _size(self) -> int:
         size = self.meta.annotations.get(names.POD_GROUP_SIZE, "")
         return int(size) if size.isdecimal() else 1
+
+    @property
+    def _fast(self) -> bool:
+        """Whether it is admitted on its first Pod, which may be the one to create the others."""
+        return self.meta.annotations.get(names.POD_GROUP_FAST) == "true"
 
     @property
     def _serving(self) -> bool:

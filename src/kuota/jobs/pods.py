@@ -171,7 +171,14 @@ class Pod(PlainPods):
         self.pods = [obj]
 
     def pod_sets(self) -> list[PodSet]:
-        return [as_pod_set(MAIN, 1, self.obj)]
+        return list(self.recorded) if self._shrunk() else [as_pod_set(MAIN, 1, self.obj)]
+
+    def _shrunk(self) -> list[PodSet]:
+        """Its present size, if it has been made smaller since it started."""
+        if not self.recorded or gated(self.obj):
+            return []
+        now, admitted = as_pod_set(MAIN, 1, self.obj), self.recorded[0]
+        return [now] if not templates.same_size(now, admitted) and templates.fits_in(now, admitted) else []
 
     def progress(self) -> Progress:
         pod = self.obj
@@ -182,6 +189,7 @@ class Pod(PlainPods):
             Outcome(phase(pod) == "Succeeded", dig(pod, "status.message", "")) if ended else None,
             active=self.occupies(pod),
             ready=true_condition(pod, "Ready") is not None,
+            shrunk_to=self._shrunk(),
         )
 
     @property
@@ -198,9 +206,11 @@ class Pod(PlainPods):
         reach(pod, "metadata.labels")[names.MANAGED] = "true"
         if self.meta.tag(names.POD_GROUP):
             reach(pod, "metadata.annotations")[names.ROLE_HASH] = role_of(pod)
-        # The finalizer keeps a pod until its end has been recorded. A parent replaces its pods instead.
-        finalizers = dig(pod, "metadata.finalizers", [])
-        if names.SUSPENDING_PARENT not in self.meta.annotations and names.MANAGED not in finalizers:
+        # The finalizer keeps a pod until its end has been recorded. A parent replaces its pods instead,
+        # but a group that is to finish must be able to count those that have succeeded.
+        finalizers, annotations = dig(pod, "metadata.finalizers", []), self.meta.annotations
+        counted = self.meta.tag(names.POD_GROUP) and annotations.get(names.POD_GROUP_SERVING) != "true"
+        if (counted or names.SUSPENDING_PARENT not in annotations) and names.MANAGED not in finalizers:
             put(pod, "metadata.finalizers", [*finalizers, names.MANAGED])
 
     def tidy(self, ended: bool) -> None:

@@ -159,7 +159,9 @@ class RayJob(RayKind):
         return Progress(
             Outcome(status.get("jobStatus") == "SUCCEEDED", dig(status, "message", "")) if ended else None,
             active=state not in ("", "Suspended"),
-            ready=dig(status, "rayClusterStatus.state") == "ready",
+            # KubeRay leaves Initializing once the cluster is ready, but copies that only when a job has been submitted.
+            ready=state == "Waiting" or dig(status, "rayClusterStatus.state") == "ready",
+            stage=int(state == "Running"),
         )
 
     def start(self, placements: list[Placement]) -> None:

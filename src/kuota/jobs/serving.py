@@ -2,11 +2,14 @@
 
 from typing import Self
 
+from msgspec import convert
+
 from kuota.api import names
 from kuota.api.documents import Json, dig, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
-from kuota.api.workload import MAIN, PodSet
+from kuota.api.pods import PodTemplate
+from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Progress
 from kuota.jobs.job_object import true_condition
@@ -33,7 +36,11 @@ class Serving(GatedPods):
 
     def progress(self) -> Progress:
         ready = sum(live(pod) and true_condition(pod, "Ready") is not None for pod in self.pods)
-        return Progress(active=any(map(self.occupies, self.pods)), ready=ready >= self.pod_sets()[0].count)
+        return Progress(active=any(map(self.occupies, self.pods)), ready=ready >= self.allowed_pods)
+
+    @property
+    def allowed_pods(self) -> int:
+        return self.replicas
 
     @property
     def replicas(self) -> int:
@@ -55,12 +62,30 @@ class Deployment(Serving):
 class StatefulSet(Serving):
     resource = Resource("apps", "v1", "StatefulSet", "statefulsets")
     framework = "statefulset"
+    _charged_pods = 0
 
     @classmethod
     def job_name_of(cls, pod: Metadata) -> str | None:
         owner = pod.controller
         ours = owner and (owner.group, owner.kind) == (cls.resource.group, cls.resource.kind)
         return owner.name if owner and ours and names.SUSPENDING_PARENT in pod.annotations else None
+
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        self._charged_pods = sum(workload.charged_counts().values()) if workload.reservation else 0
+
+    @property
+    def allowed_pods(self) -> int:
+        return min(self.replicas, self._charged_pods) if self._charged_pods and self.running else self.replicas
+
+    def progress(self) -> Progress:
+        ordered = dig(self.obj, "spec.podManagementPolicy") != "Parallel"
+        scaled_down = self.running and 0 < self.allowed_pods < self.pod_sets()[0].count
+        progress = super().progress()
+        return progress._replace(
+            remaining={MAIN: self.allowed_pods} if scaled_down else {},
+            stage=max(0, min(len(self.pods), self.allowed_pods) - 1) if ordered else 0,
+        )
 
     def pod_sets(self) -> list[PodSet]:
         (pods,) = super().pod_sets()
@@ -70,13 +95,21 @@ class StatefulSet(Serving):
         return [pods]
 
     def next_to_start(self) -> list[tuple[Json, str]]:
-        room = sum(pods.count for pods in self.recorded) - sum(map(self.occupies, self.pods))
+        room = self._charged_pods - sum(map(self.occupies, self.pods))
         return super().next_to_start()[: max(0, room)]
 
     def guard(self, before: Self) -> None:
         super().guard(before)
         if self.replicas and before.replicas:
-            if self.replicas != before.replicas:
-                raise InvalidError("spec.replicas: a queued StatefulSet can be scaled only to zero and from zero")
+            if self.replicas > before.replicas:
+                raise InvalidError("spec.replicas: a queued StatefulSet can be scaled up only from zero")
             if not templates.same_size(self.pod_sets()[0], before.pod_sets()[0]):
                 raise InvalidError("spec.template: scale a queued StatefulSet to zero before changing its resources")
+            if not self._suits_flavors_of(before):
+                raise InvalidError("spec.template: scale a queued StatefulSet to zero before changing where it may run")
+
+    def _suits_flavors_of(self, before: Self) -> bool:
+        """Its old and new pods share one admission, so they must be able to run on the same nodes."""
+        new, old = (convert(job.obj["spec"]["template"], PodTemplate).spec for job in (self, before))
+        same_nodes = (new.node_selector, new.required_terms) == (old.node_selector, old.required_terms)
+        return same_nodes and set(new.tolerations or ()) >= set(old.tolerations or ())

@@ -93,6 +93,14 @@ def same_size(left: PodSet, right: PodSet) -> bool:
     )
 
 
+def fits_in(pods: PodSet, charged: PodSet) -> bool:
+    """Whether one of `pods` asks for no more of anything than one of `charged`."""
+    if pods.template == charged.template:
+        return True
+    own, room = (pod_requests(msgspec.json.decode(p.template, type=_Sized).spec) for p in (pods, charged))
+    return all(amount <= room.get(name, 0) for name, amount in own.items())
+
+
 def same_sizes(left: Sequence[PodSet], right: Sequence[PodSet]) -> bool:
     return len(left) == len(right) and all(
         (one.name, one.count) == (other.name, other.count) and same_size(one, other)

@@ -71,9 +71,11 @@ class FixedTrainJob(ManagedJob):
     def progress(self) -> Progress:
         try:
             replicated_jobs = self.replicated_jobs()
+            startup_policy = dig(self.runtime_spec(), "template.spec.startupPolicy", {})
         except UnqueueableError:  # A job that has ended must free its quota even with its runtime gone.
-            replicated_jobs = []
-        return replicated_progress(self.outcome("Complete"), replicated_jobs, dig(self.obj, "status.jobsStatus", []))
+            replicated_jobs, startup_policy = [], {}
+        statuses = dig(self.obj, "status.jobsStatus", [])
+        return replicated_progress(self.outcome("Complete"), replicated_jobs, statuses, startup_policy)
 
     def start(self, placements: list[Placement]) -> None:
         placed = {}

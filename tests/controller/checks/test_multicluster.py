@@ -340,3 +340,17 @@ def test_kubeconfigs_are_checked_and_rotated(world, tmp_path):
     eventually(lambda: connected(world, "third"), ("True", "Active"))
     manager.call("DELETE", manager.path("MultiKueueCluster", name="third"))
     assert not marker.exists()
+
+
+def test_jobs_that_are_pinned_to_a_full_worker_leave_the_other_workers_quota_free(world):
+    world.queues(west=2, east=2)
+    for name in ("first", "second", "third"):
+        world.manager.create(job(name, annotations={PIN: "east"}, gpus=2))
+        eventually(lambda: world.runs_on("first"), {"east"})
+    eventually(lambda: world.manager.state("second")[0], "True")
+    world.manager.create(job("anywhere", gpus=2))
+    eventually(lambda: world.runs_on("anywhere"), {"west"})
+    assert (world.manager.evictions("second"), world.manager.evictions("third")) == ({"ClustersFull": 1}, {})
+    world.manager.create(job("later", gpus=2))
+    world.east.finish("first")
+    eventually(lambda: world.runs_on("second"), {"east"})

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import GPU, KUEUE, PREEMPTING, job, pod
-from tests.harness import Refused, eventually, stays
+from tests.harness import Refused, condition, eventually, message, stays
 from tests.kinds import KINDS, group_member, serving
 
 MANAGED = KUEUE + "managed"
@@ -131,7 +131,7 @@ def test_w4_scaling_a_statefulset_leaves_its_template_alone(space):
         assert space.patch("StatefulSet", "s", {"spec": {"replicas": replicas}})["spec"]["template"] == template
         eventually(lambda: running(space), pods)
         eventually(space.usage, {GPU: str(replicas)} if replicas else {})
-    with pytest.raises(Refused, match="only to zero and from zero"):
+    with pytest.raises(Refused, match="scaled up only from zero"):
         space.patch("StatefulSet", "s", {"spec": {"replicas": 3}})
     space.patch("StatefulSet", "s", {"spec": {"replicas": 3}}, "scale")
     eventually(lambda: space.exists("Pod", "s-2"))
@@ -177,3 +177,109 @@ def test_a_large_group_starts_and_ends_though_its_changes_are_heard_together(spa
     eventually(lambda: space.state("crowd", "Finished"), ("True", "Succeeded"))
     with pytest.raises(Refused, match="from 1 to 5000"):
         space.create(group_member("one", "vast", 5001))
+
+
+def shrink(space, name, cpu):
+    resources = {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}
+    patch = {"spec": {"containers": [{"name": "main", "resources": resources}]}}
+    space.patch("Pod", name, patch, "resize", content_type="application/strategic-merge-patch+json")
+
+
+def test_a_pod_that_shrinks_in_place_runs_on_and_is_charged_less(space):
+    space.queue({"cpu": 2})
+    space.create(pod("a", cpu=2))
+    eventually(lambda: running(space), {"a"})
+    shrink(space, "a", 1)
+    eventually(space.usage, {"cpu": "1"})
+    space.create(pod("b", cpu=1))
+    eventually(lambda: running(space), {"a", "b"})
+    assert space.evictions("a") == {}
+
+
+def test_a_member_that_shrinks_in_place_keeps_its_place_in_the_group(space):
+    space.queue({"cpu": 8})
+    space.create(*(group_member(name, "g", gpus=None, cpu=2) for name in "ab"))
+    eventually(lambda: running(space), {"a", "b"})
+    shrink(space, "a", 1)
+    space.create(group_member("surplus", "g", gpus=None, cpu=2))
+    eventually(lambda: space.names("Pod"), {"a", "b"})
+
+
+def test_a_preempted_group_takes_no_quota_until_its_pods_are_replaced(space):
+    space.queue(2, preemption=PREEMPTING)
+    space.create(group_member("a", "g"), group_member("b", "g"))
+    eventually(lambda: running(space), {"a", "b"})
+    space.create(job("urgent", priority="high", gpus=2))
+    space.finish("urgent")
+    eventually(lambda: space.state("urgent", "Finished"))
+    space.create(group_member("c", "g"))
+    stays(lambda: space.state("g"), ("False", "Suspended"))
+    assert space.state("g", "WaitingForReplacementPods") == ("True", "Preempted")
+    space.create(group_member("d", "g"))
+    eventually(lambda: running(space), {"c", "d"})
+    assert space.state("g", "WaitingForReplacementPods")[0] == "False"
+
+
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_a_finished_group_lets_every_pod_go_though_one_write_fails_and_the_others_vanish(space, fast):
+    members = [f"p{n:02}" for n in range(18)]  # More than are written at once.
+    space.queue(18)
+    asks = {KUEUE + "pod-group-fast-admission": fast}
+    space.create(*(group_member(name, "g", 18, asks) for name in members))
+    eventually(lambda: len(running(space)), 18)
+    with space.cluster.failing(space, "pods", "object.metadata.name == 'p00' && !has(object.metadata.finalizers)"):
+        space.finish("p")
+        eventually(lambda: space.state("g", "Finished"), ("True", "Succeeded"))
+        for name in members[1:]:
+            space.delete("Pod", name)
+        eventually(lambda: space.names("Pod"), {"p00"})
+        if fast == "true":
+            space.delete("Workload", "g")
+    eventually(lambda: finalizers(space, "p00"), [])
+    assert all(condition(workload, "Finished") for workload in space.list("Workload"))
+
+
+def test_a_group_finishes_though_its_owner_deletes_each_pod_as_it_ends(space):
+    space.queue(2)
+    space.create(*(group_member(name, "g", annotations={KUEUE + "pod-suspending-parent": "x"}) for name in "ab"))
+    space.finish("a")
+    eventually(space.usage, {GPU: "1"})
+    space.delete("Pod", "a")
+    space.finish("b")
+    eventually(lambda: space.state("g", "Finished"), ("True", "Succeeded"))
+    eventually(lambda: (space.names("Pod"), finalizers(space, "b")), ({"b"}, []))
+
+
+def test_a_statefulset_that_is_scaled_down_gives_quota_back_and_serves_on(space):
+    space.queue(4)
+    space.create(serving("StatefulSet", "s", count=4))
+    eventually(lambda: len(running(space)), 4)
+    for replicas, subresource in ((3, ""), (1, "scale")):
+        space.patch("StatefulSet", "s", {"spec": {"replicas": replicas}}, subresource)
+        eventually(space.usage, {GPU: str(replicas)})
+    space.patch("StatefulSet", "s", {"spec": {"replicas": 2}}, "scale")
+    eventually(lambda: space.names("Pod"), {"s-0", "s-1"})
+    stays(lambda: (running(space), space.state("s", "PodsReady")[0]), ({"s-0"}, "True"))
+    assert space.evictions("s") == {}
+    space.delete("Pod", "s-0")
+    eventually(lambda: (running(space), space.usage()), ({"s-0", "s-1"}, {GPU: "2"}))
+
+
+def test_a_statefulset_is_not_moved_off_the_flavor_that_it_was_admitted_on(space):
+    server, tolerated = serving("StatefulSet", "s"), [{"key": "a", "operator": "Exists"}]
+    space.create(server)
+    edit = lambda **spec: space.patch("StatefulSet", "s", {"spec": {"template": {"spec": spec}}})
+    edit(tolerations=tolerated)
+    terms = {"nodeSelectorTerms": [{"matchExpressions": tolerated}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    for move in ({"nodeSelector": {"node-type": "spot"}}, {"affinity": affinity}, {"tolerations": None}):
+        with pytest.raises(Refused, match="before changing where it may run"):
+            edit(**move)
+    space.patch("StatefulSet", "s", {"spec": {"replicas": 0}})
+    edit(nodeSelector={"node-type": "spot"})
+
+
+def test_an_ordered_statefulset_reports_each_pod_as_a_stage(space):
+    space.queue(3)
+    space.create(serving("StatefulSet", "s", count=3))
+    eventually(lambda: message(space.workload("s"), "PodsReady"), "Every pod is ready or has succeeded (stage 3)")

@@ -294,3 +294,20 @@ def test_a_job_whose_selector_contradicts_its_flavors_is_deactivated_with_the_ca
     eventually(lambda: space.state("torn", "Evicted"), ("True", "DeactivatedDueToFailedToStart"))
     assert "node-type" in message(space.workload("torn"), "Evicted")
     eventually(space.usage, {})
+
+
+def test_a_workload_follows_its_class_through_edits_that_overtake_kuotas_writes(space):
+    cluster, name, values = space.cluster, space.own("class"), iter([2, 3])
+    space.create(kueue("WorkloadPriorityClass", name, value=1))
+
+    def edit_the_class_meanwhile(request, body):
+        writes_priority = "/workloads" in request.path and "/status" not in request.path and b'"priority"' in body
+        if writes_priority and (value := next(values, None)):
+            space.patch("WorkloadPriorityClass", name, {"value": value})
+            return 0.5
+        return 0
+
+    with cluster.behind_proxy() as proxy:
+        proxy.delay_of = edit_the_class_meanwhile
+        space.create(job("a", priority=name))
+        eventually(lambda: space.workload("a")["spec"]["priority"], 3)

@@ -30,7 +30,7 @@ class SchedulerSync:
         calculator: RequestCalculator,
         plugins: Sequence[AdmissionPlugin],
     ) -> None:
-        self.loop = loop
+        self.loop, self.calculator = loop, calculator
         self.infos = WorkloadInfoBuilder(config, calculator, plugins)
         self.workloads = WorkloadSync(caches.workloads, jobs, self.loop, self.infos)
         self.queues = QueueSync(caches, self.loop, self.workloads, calculator)

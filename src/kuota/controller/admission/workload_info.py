@@ -9,7 +9,14 @@ from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
 from kuota.api.validation import workload_problems
-from kuota.api.workload import BACKFILLED, DEACTIVATION_TARGET, EVICTED, EvictionReason, Workload
+from kuota.api.workload import (
+    BACKFILLED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    WAITING_FOR_REPLACEMENTS,
+    EvictionReason,
+    Workload,
+)
 from kuota.controller.admission.plugin import AdmissionPlugin
 from kuota.scheduling.model.decisions import Admit
 from kuota.scheduling.model.requests import RequestCalculator
@@ -131,6 +138,8 @@ def assignment_of(workload: Workload, whole: bool = False) -> Assignment:
 def _gated(workload: Workload, info: WorkloadInfo) -> WorkloadInfo:
     if gates := workload.metadata.annotations.get(names.ADMISSION_GATED_BY):
         return info._replace(inadmissible=Inadmissible(WaitCode.ADMISSION_GATED, f"Admission is gated by {gates}"))
+    if workload.status.true(WAITING_FOR_REPLACEMENTS):
+        return info._replace(inadmissible=Inadmissible(WaitCode.SUSPENDED, "It waits for its Pods to be created again"))
     return info
 
 

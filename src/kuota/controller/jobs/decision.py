@@ -93,6 +93,7 @@ def _waiting(job: Job, workload: Workload | None) -> Plan:
         plan += [steps.Finish("OwnerNotFound", "Its job is being deleted")] if unfinished else []
     elif prebuilt := job.meta.tag(names.PREBUILT_WORKLOAD):
         plan.append(steps.Adopt(prebuilt))
+        plan += [steps.ReportProgress(readiness=False)] if unfinished and job.is_group else []
     elif workload is None:
         plan.append(steps.Create())
     elif unfinished:
@@ -117,6 +118,7 @@ def _reserved(seen: Observed, workload: Workload) -> Plan:
     if job.startable and not job.meta.deletion_timestamp:
         return [steps.Start()]
     plan = [steps.ReportProgress(seen.reports_readiness), *_follow_while_running(job, workload)]
+    plan += [steps.LowerCharge()] if seen.progress.shrunk_to else []
     return plan if seen.fully_watched else [*plan, steps.LookAgain()]
 
 
@@ -146,6 +148,8 @@ def _stopping(job: Job, workload: Workload, deleted: bool) -> Plan:
         plan += [steps.AwaitPods(), steps.Restore([lambda: job.restore(workload.spec.pod_sets), *_undo(job)])]
     if deleted:
         return [*plan, steps.Forget()]
+    if job.gates_pods:  # Stopping deletes its pods, which changes what it needs when it is back in the queue.
+        plan.append(steps.ReportProgress(readiness=False))
     if not (eviction and eviction.reason == EvictionReason.JOB_CHANGED):
         return [*plan, steps.Release()]
     if job.meta.tag(names.PREBUILT_WORKLOAD):

@@ -40,7 +40,7 @@ class JobReconciler:
         self._workloads = sync.workloads.by_job
         self._pods = pods
         writer, leftovers = WorkloadWriter(config, caches), Leftovers(client, pods, sync.loop, events, work)
-        self._runner = StepsRunner(caches, jobs, writer, sync.workloads, unadmitted, leftovers, events)
+        self._runner = StepsRunner(caches, jobs, writer, sync.workloads, unadmitted, leftovers, events, sync.calculator)
         self._reports_readiness = config.wait_for_pods_ready is not None
         self._polls: dict[JobRef, int] = {}
         self._complaints: dict[JobRef, str] = {}

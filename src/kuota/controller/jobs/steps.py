@@ -79,6 +79,11 @@ class ReportProgress(Step):
 
 
 @dataclass(frozen=True, slots=True)
+class LowerCharge(Step):
+    """To what the job's pods have shrunk to."""
+
+
+@dataclass(frozen=True, slots=True)
 class Evict(Step):
     message: str
 

@@ -17,6 +17,7 @@ from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs, workload_key
 from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.kube.client import ApiError
+from kuota.scheduling.model.requests import RequestCalculator
 
 
 class Next(Enum):
@@ -54,8 +55,9 @@ class StepsRunner:
         unadmitted: UnadmittedJobs,
         leftovers: Leftovers,
         events: Events,
+        calculator: RequestCalculator,
     ) -> None:
-        self._leftovers = leftovers
+        self._leftovers, self._calculator = leftovers, calculator
         self._caches, self._jobs, self._writer = caches, jobs, writer
         self._sync, self._unadmitted, self._events = sync, unadmitted, events
 
@@ -110,6 +112,11 @@ class StepsRunner:
                 return await self._writer.adopt(subject.job, prebuilt)
             case steps.Follow():
                 return await self._writer.follow(subject.job, subject.workload)
+            case steps.LowerCharge():
+                namespace = subject.ref.namespace
+                async with StatusUpdate.writing(self._caches.workloads, subject.workload) as update:
+                    update.lower_charge(tuple(self._calculator.pods(namespace, p) for p in subject.progress.shrunk_to))
+                return update.changed
             case _:
                 async with StatusUpdate.writing(self._caches.workloads, subject.workload) as update:
                     _change_status(step, update, subject.progress)
@@ -182,8 +189,9 @@ def _change_status(step: steps.Step, update: StatusUpdate, progress: Progress) -
     match step:
         case steps.ReportProgress(readiness):
             update.report_remaining(progress.remaining)
+            update.report_replacements(progress.needs_replacements)
             if readiness:
-                update.report_readiness(progress.ready)
+                update.report_readiness(progress.ready, progress.stage)
         case steps.Evict(message):
             update.evict(EvictionReason.JOB_CHANGED, message)
         case steps.Release():

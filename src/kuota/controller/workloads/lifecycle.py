@@ -160,6 +160,8 @@ def _await_pods(update: StatusUpdate, since: float, settings: WaitForPodsReady |
     if (readiness := update.status.condition(PODS_READY)) and readiness.reason == "WaitForRecovery":
         cause, since = readiness.reason, readiness.since
         timeout = timeout if settings.recovery_timeout is None else settings.recovery_timeout
+    elif readiness and update.stage:
+        since = max(since, readiness.since)
     if not timeout or update.now < since + timeout:
         return since + timeout if timeout else None
     strategy, state = settings.requeuing_strategy, update.status.requeue_state

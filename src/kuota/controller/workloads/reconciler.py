@@ -37,7 +37,7 @@ class WorkloadReconciler:
         self._jobs, self._sync, self._work = jobs, sync, work
         self._view, self._pending = sync.loop.view, sync.loop.pending
         self._workloads = caches.workloads
-        self._repriced: dict[str, int] = {}  # new priorities from an edited class, by key
+        self._repriced: set[str] = set()  # keys of those that are yet to follow an edit of their priority class
 
     async def start(self) -> None:
         self._sync.loop.on_cycle.add(self._on_cycle)
@@ -48,7 +48,7 @@ class WorkloadReconciler:
     async def reconcile(self, key: str) -> float | None:
         workload = await self._workloads.current(key)
         if workload is None:
-            self._repriced.pop(key, None)
+            self._repriced.discard(key)
             return None
         now = time.time()
         if await self._edit_object(workload):
@@ -68,15 +68,24 @@ class WorkloadReconciler:
             )
         elif workload.spec.active and workload.status.true(DEACTIVATION_TARGET):
             await self._workloads.patch(meta, {"spec": {"active": False}})
-        elif meta.key in self._repriced:
-            await self._workloads.patch(meta, {"spec": {"priority": self._repriced[meta.key]}})
-            del self._repriced[meta.key]
+        elif (priority := self._new_priority(workload)) is not None:
+            await self._workloads.patch(meta, {"spec": {"priority": priority}})
         elif not (workload.status.admission or workload.finished) and (patch := self._spec_patch(workload)):
             await self._workloads.patch(meta, patch)
         else:
             return False
         self._work.add(self.reconcile, meta.key, Lane.QUOTA)
         return True
+
+    def _new_priority(self, workload: Workload) -> int | None:
+        """A Workload stays marked until it is seen to have the value that its class has now."""
+        key, ref = workload.metadata.key, workload.spec.priority_class_ref
+        if key in self._repriced and ref and ref.of_workloads and not workload.finished:
+            found = self._caches.workload_priorities.get("", ref.name)
+            if found and found.value != workload.spec.priority:
+                return found.value
+        self._repriced.discard(key)
+        return None
 
     def _spec_patch(self, workload: Workload) -> Json:
         return self._sync.infos.spec_patch(workload, self._pending.admission(workload.metadata.uid))
@@ -165,8 +174,12 @@ class WorkloadReconciler:
         for decision in decisions:
             self._enqueue(decision.info.name, urgent=not isinstance(decision, Wait))
 
-    def _on_workload(self, _: Workload | None, workload: Workload | None) -> None:
+    def _on_workload(self, old: Workload | None, workload: Workload | None) -> None:
         if workload:
+            # Its class may have been edited while it was being created. Nobody has set another priority on it yet.
+            as_created = old is None and workload.metadata.generation == 1
+            if as_created and self._jobs.job_of(workload) and names.ORIGIN not in workload.metadata.labels:
+                self._repriced.add(workload.metadata.key)
             self._enqueue(workload.metadata.key, urgent=workload.reservation is not None)
 
     def _enqueue(self, key: str, urgent: bool) -> None:
@@ -187,5 +200,5 @@ class WorkloadReconciler:
             for key, workload in self._workloads.items.items():
                 ref = workload.spec.priority_class_ref
                 if ref and ref.of_workloads and ref.name == new.metadata.name and not workload.finished:
-                    self._repriced[key] = new.value
+                    self._repriced.add(key)
                     self._work.add(self.reconcile, key, Lane.INTAKE)

@@ -1,6 +1,7 @@
 """The steps of a Workload's life, as edits to a copy of its status."""
 
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -22,6 +23,7 @@ from kuota.api.workload import (
     PREEMPTED,
     QUOTA_RESERVED,
     REQUEUED,
+    WAITING_FOR_REPLACEMENTS,
     Admission,
     CheckState,
     EvictionCount,
@@ -33,6 +35,7 @@ from kuota.api.workload import (
     Workload,
 )
 from kuota.kube.informer import Informer
+from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.model.workloads import Assignment
 
 _REQUEUED_AT_ONCE = (
@@ -40,8 +43,9 @@ _REQUEUED_AT_ONCE = (
     EvictionReason.JOB_CHANGED,
     EvictionReason.GROWING,
     EvictionReason.STEPPING_DOWN,
+    EvictionReason.CLUSTERS_FULL,
 )
-_NOT_READY = "Not every pod is ready"
+_READY, _NOT_READY = "Every pod is ready or has succeeded", "Not every pod is ready"
 
 
 class StatusUpdate:
@@ -125,18 +129,48 @@ class StatusUpdate:
             if (left := remaining.get(pods.name, pods.count)) < pods.count
         ]
 
-    def report_readiness(self, ready: bool) -> None:
-        old = self.status.condition(PODS_READY)
+    def report_readiness(self, ready: bool, stage: int = 0) -> None:
+        """A new stage starts the condition afresh. A stage counts once, so a pod that flaps buys no time."""
+        if stage > self.stage:
+            self.status.conditions = [c for c in self.status.conditions if c.type != PODS_READY]
+        old, stage = self.status.condition(PODS_READY), max(stage, self.stage)
         was_ready = old is not None and old.reason in ("Started", "Recovered", "WaitForRecovery")
+        so_far = f" (stage {stage + 1})" if stage else ""
         if ready and not self.status.true(PODS_READY):
-            self.set(
-                PODS_READY,
-                True,
-                "Recovered" if was_ready else "Started",
-                "Every pod is ready or has succeeded",
-            )
+            self.set(PODS_READY, True, "Recovered" if was_ready else "Started", _READY + so_far)
         elif not ready:
-            self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", _NOT_READY)
+            self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", _NOT_READY + so_far)
+
+    @property
+    def stage(self) -> int:
+        """The furthest that its job has reached in this run. Kueue's status has no field for it."""
+        readiness = self.status.condition(PODS_READY)
+        found = re.search(r"\(stage ([0-9]{1,9})\)$", readiness.message) if readiness else None
+        return int(found[1]) - 1 if found else 0
+
+    def report_replacements(self, needed: bool) -> None:
+        if needed:
+            eviction = self.status.true(EVICTED)
+            reason = eviction.reason if eviction else "PodsFailed"
+            self.set(WAITING_FOR_REPLACEMENTS, True, reason, "Some of its Pods are gone, and are yet to be replaced")
+        elif self.status.condition(WAITING_FOR_REPLACEMENTS):
+            self.set(WAITING_FOR_REPLACEMENTS, False, PODS_READY, "It has all its Pods")
+
+    def lower_charge(self, shape: WorkloadShape) -> None:
+        """Give back what its running pods no longer ask for."""
+        assert self.status.admission
+        needs = {(pods.name, name): n * pods.replicas for pods in shape for name, n in pods.requests}
+
+        def lowered(pods: PodSetAssignment) -> PodSetAssignment:
+            less = {
+                name: quantity.render(name, needs[pods.name, name])
+                for name, amount in pods.resource_usage.items()
+                if needs.get((pods.name, name), math.inf) < quantity.units(name, amount)
+            }
+            return replace(pods, resource_usage=pods.resource_usage | less)
+
+        assignments = list(map(lowered, self.status.admission.pod_set_assignments))
+        self.status.admission = replace(self.status.admission, pod_set_assignments=assignments)
 
     def evict(self, reason: EvictionReason, message: str, cause: str = "") -> None:
         """Ask for the job to be stopped. The quota stays charged until `release`."""

@@ -11,6 +11,7 @@ from kuota.api.config import Configuration
 from kuota.api.times import parse_duration, render_duration
 from kuota.api.workload import ADMITTED, QUOTA_RESERVED, CheckState, EvictionReason, Workload
 from kuota.controller.admission.job_workloads import JobWorkloads
+from kuota.controller.checks.multicluster.full_clusters import is_turned_away
 from kuota.controller.checks.multicluster.replicator import Replicator, is_current
 from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.checks.multicluster.worker_clusters import WorkerClusters
@@ -21,9 +22,12 @@ from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.dispatchable import why_not_dispatchable
 from kuota.jobs.templates import same_sizes
 from kuota.kube.workqueue import Lane, WorkQueue
+from kuota.scheduling.view import SchedulerView
 
 _ROUND_SECONDS = 300  # of the incremental dispatcher
 _STEP_DOWN_AFTER = "30s"
+_LOOK_FOR_BLOCKED_SECONDS = 2
+_OFFER_AGAIN_SECONDS = 30  # The manager does not see the end of a worker's own jobs.
 
 
 class Dispatcher:
@@ -35,8 +39,10 @@ class Dispatcher:
         job_workloads: JobWorkloads,
         sizing: Sizing,
         clusters: WorkerClusters,
+        view: SchedulerView,
         work: WorkQueue,
     ) -> None:
+        self._view = view
         self._settings, self._workloads = config.multi_kueue, caches.workloads
         self._jobs, self._job_workloads, self._sizing = jobs, job_workloads, sizing
         self._clusters, self._work = clusters, work
@@ -121,8 +127,48 @@ class Dispatcher:
             return None
         troubles = [f"{name} {refusals.get(name, 'cannot be reached')}" for name in allowed if name not in usable]
         update.decide(replace(check, message="; ".join(troubles)[:4096]))
-        deadlines = (due, self._step_down_at(workload), update.now + 30 if refusals else None)
+        deadlines = (
+            due,
+            self._step_down_at(workload),
+            update.now + 30 if refusals else None,
+            self._make_way(update, usable),
+        )
         return min((at for at in deadlines if at and at > update.now), default=None)
+
+    def _make_way(self, update: StatusUpdate, usable: list[str]) -> float | None:
+        """The manager's quota includes the other workers', so a job that is pinned to full ones must not sit on it."""
+        workload = update.workload
+        stuck = (
+            names.CLUSTER_NAMES in workload.metadata.annotations
+            and usable
+            and all(is_turned_away(self._copy(workload, name)) for name in usable)
+            and (self._step_down_at(workload) or 0) <= update.now
+        )
+        if not stuck:
+            return None
+        if not self._blocks_another(workload, usable):
+            return update.now + _LOOK_FOR_BLOCKED_SECONDS
+        self._clusters.full.note(workload, usable)
+        for name in usable:
+            self._work.add(self._offer_again, name, Lane.INTAKE, after=_OFFER_AGAIN_SECONDS)
+        update.evict(EvictionReason.CLUSTERS_FULL, f"Queued again because there is no room on {', '.join(usable)}")
+        return None
+
+    def _blocks_another(self, workload: Workload, full: list[str]) -> bool:
+        """Whether a job that could go elsewhere waits for quota in its cohort."""
+        assert workload.reservation
+        for queue in self._view.cluster_queue(workload.reservation.cluster_queue).tree.queues:
+            for entry in (entry for local in queue.locals.values() for entry in local.waiting):
+                other = None if entry.inadmissible else self._workloads.items.get(entry.info.name)
+                if other is None:
+                    continue
+                check = self._clusters.queue_check(other.metadata.namespace, other.spec.queue_name)
+                if check is None or set(self._clusters.allowed(other, check.metadata.name)).difference(full):
+                    return True
+        return False
+
+    async def _offer_again(self, cluster: str) -> None:
+        self._clusters.full.forget(cluster)
 
     def _nominate(self, update: StatusUpdate, usable: list[str]) -> float | None:
         dispatcher = self._settings.dispatcher_name.removeprefix(f"{names.GROUP}/multikueue-dispatcher-")
@@ -138,10 +184,14 @@ class Dispatcher:
         return None
 
     def _admitted_at(self, workload: Workload, cluster: str) -> float | None:
+        copy = self._copy(workload, cluster)
+        admitted = copy.status.true(ADMITTED) if copy and copy.may_run else None
+        return admitted.since if admitted else None
+
+    def _copy(self, workload: Workload, cluster: str) -> Workload | None:
         connection = self._clusters.workers[cluster].connection
         copy = connection.workloads.items.get(workload.metadata.key) if connection else None
-        admitted = copy.status.true(ADMITTED) if copy and copy.may_run and is_current(copy.metadata, workload) else None
-        return admitted.since if admitted else None
+        return copy if copy and is_current(copy.metadata, workload) else None
 
     def _watch_over(self, update: StatusUpdate, check: CheckState | None) -> float | None:
         """A worker that can be reached is its replicator's business. This is for one that cannot."""
@@ -179,6 +229,9 @@ class Dispatcher:
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         key = (new or old or Workload()).metadata.key
+        was_on, is_on = (w and w.reservation and w.status.cluster_name for w in (old, new))
+        if was_on and not is_on:
+            self._clusters.full.forget(was_on)
         concerned = new and (
             new.status.cluster_name or names.DISPATCHED in new.metadata.finalizers or self._clusters.check_of(new)
         )

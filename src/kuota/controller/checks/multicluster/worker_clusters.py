@@ -11,6 +11,7 @@ from kuota.api.meta import Resource
 from kuota.api.multicluster import MultiKueueCluster, pinned_clusters
 from kuota.api.resources import MULTIKUEUE_CONFIGS
 from kuota.api.workload import CheckState, Workload
+from kuota.controller.checks.multicluster.full_clusters import FullClusters
 from kuota.controller.checks.multicluster.worker import Worker
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.listeners import Listeners
@@ -26,6 +27,7 @@ class WorkerClusters:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.on_change = Listeners[[]]()  # to any of the answers below
         self.on_remote_change = Listeners[[Worker, str]]()  # to the Workload of that key, or its job
+        self.full = FullClusters(self.on_change.notify)
 
     def start(self, work: WorkQueue) -> None:
         self._work, caches = work, self._caches
@@ -85,6 +87,8 @@ class WorkerClusters:
             return Inadmissible(
                 WaitCode.SUSPENDED, f"{asked}, and waits because {', '.join(allowed)} cannot be reached"
             )
+        if all(self.in_trouble(name) or self.full.has_no_room(name, workload) for name in allowed):
+            return Inadmissible(WaitCode.SUSPENDED, f"{asked}, and waits for room there")
         return None
 
     async def report_worker(self, name: str) -> None:
