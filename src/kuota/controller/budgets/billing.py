@@ -25,10 +25,9 @@ from kuota.kube.workqueue import Lane, WorkQueue, persist
 from kuota.scheduling.model.run_times import gpus_in
 from kuota.scheduling.policies.budgets import Account, Payer
 
-# Seconds between saves while jobs run. A job that is deleted takes its timestamps with it, so this much may be
-# lost if the controller dies.
-_SAVE_EVERY, _SAVE_BUDGETED_EVERY, _SAVE_BUDGETED_AFTER_A_STOP = 60, 10, 0.5
-_SAVES_A_SECOND = 10  # over all queues, which stretches the first two
+# Seconds between saves. A job that is deleted or evicted takes its timestamps with it, so that is saved promptly.
+_SAVE_EVERY, _SAVE_BUDGETED_EVERY, _SAVE_PROMPTLY = 60, 10, 0.5
+_SAVES_A_SECOND = 10  # over all queues, which stretches those
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +99,7 @@ class Billing:
         if old and before and not old.finished:
             ended = (new and _finished_at(new)) or now
             budgets.stop(before[0], old.metadata.uid, ended)
-            self._note_change(before[0], stopped=True)
+            self._note_change(before[0], stopped=True, traceless=after is None)
         if new and after:
             payer, since, *_ = after
             used, finished = assignment_of(new).usage, new.status.true(FINISHED)
@@ -118,7 +117,7 @@ class Billing:
         now = time.time()
         if old:
             self._budgets.stop(payer := Payer(old.cluster_queue, old.local_queue), old.uid, now)
-            self._note_change(payer, stopped=new is None)
+            self._note_change(payer, stopped=new is None, traceless=new is None)
         if new:
             self._start_excess(new, now)
 
@@ -126,10 +125,12 @@ class Billing:
         self._budgets.start(payer := Payer(excess.cluster_queue, excess.local_queue), excess.uid, excess.usage, since)
         self._note_change(payer, stopped=False)
 
-    def _note_change(self, payer: Payer, stopped: bool) -> None:
+    def _note_change(self, payer: Payer, stopped: bool, traceless: bool = False) -> None:
         pause = self._pause_between_saves(payer)
+        if traceless:
+            pause = max(_SAVE_PROMPTLY, len(self._budgets.running) / _SAVES_A_SECOND)
         if self._budgets.limits and self._budgets.is_budgeted(payer):
-            pause = _SAVE_BUDGETED_AFTER_A_STOP if stopped else pause
+            pause = _SAVE_PROMPTLY if stopped else pause
             self._work.add(self._review, None, Lane.QUOTA, after=0.05)
         self._work.add(self._save, payer, Lane.NOTICES, after=pause)
 
