@@ -21,6 +21,7 @@ _Item = tuple[Reconciler[Any], Hashable]
 SLICE_SECONDS = 0.005  # the longest that a loop keeps the event loop to itself
 _LASTING = 8  # failures in a row
 _FAIRNESS = 32  # One turn in this many goes to the least urgent lane that has work.
+_AT_ONCE = 16
 
 log = logging.getLogger(__name__)
 
@@ -134,13 +135,17 @@ async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
             deadline = time.monotonic() + SLICE_SECONDS
 
 
-async def in_parallel(requests: Iterable[Awaitable[object]], width: int = 16) -> None:
-    """A few at a time. After a failure, those under way end first and no more are begun."""
-    waiting = iter(requests)
-    while batch := list(itertools.islice(waiting, width)):
+async def in_parallel(requests: Iterable[Awaitable[object]]) -> None:
+    """Independent requests, a few at a time. One that is turned down holds up no other, and is raised last."""
+    waiting, turned_down = iter(requests), None
+    while batch := list(itertools.islice(waiting, _AT_ONCE)):
         for outcome in await asyncio.gather(*batch, return_exceptions=True):
-            if isinstance(outcome, BaseException):
+            if isinstance(outcome, ApiError) and outcome.status:
+                turned_down = turned_down or outcome
+            elif isinstance(outcome, BaseException):
                 raise outcome
+    if turned_down:
+        raise turned_down
 
 
 async def persist(reconciler: Reconciler[K], key: K) -> None:

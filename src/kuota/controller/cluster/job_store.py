@@ -129,7 +129,11 @@ class JobStore:
             if id(obj) in doomed or json.encode(obj) != old
         ]
         # A group's pods are independent of each other. Anything else is written in order.
-        await in_parallel((self._write(*write) for write in writes), width=16 if job.gates_pods else 1)
+        if job.gates_pods:
+            await in_parallel(self._write(*write) for write in writes)
+        else:
+            for write in writes:
+                await self._write(*write)
         return bool(writes)
 
     async def apply(self, job: Job, step: Callable[[], None]) -> bool:
