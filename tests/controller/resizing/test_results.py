@@ -9,6 +9,7 @@ from tests.controller.resizing.test_resizing import AMPLE, layout, occupy
 from tests.harness import Refused, condition, eventually, stays
 from tests.jobs.resizing import GANG, asks, indexed
 from tests.kinds import manifest, replicas, runtime, trainjob
+from tests.real_operators import under_both_operators
 
 QUICK = {"run-for": "0s"}
 
@@ -86,14 +87,23 @@ def test_a_size_that_the_job_would_not_take_is_neither_accepted_nor_offered(spac
     assert space.evictions("two") == {}
 
 
-def test_an_mpijob_launcher_gets_the_new_slots(space):
-    space.queue({GPU: 4, **AMPLE})
+@under_both_operators
+def test_an_mpijob_launcher_gets_the_slots_of_each_size(space):
+    def slots():
+        variables = (v for pod in space.pods("train-launcher", "Running") for v in pod["spec"]["containers"][0]["env"])
+        return [v["value"] for v in variables if v["name"] == "OMPI_MCA_orte_set_default_slots"]
+
+    space.queue({GPU: 8, **AMPLE})
+    occupy(space, 4)
     spec = {"slotsPerWorker": 8, "mpiReplicaSpecs": {"Launcher": replicas(1), "Worker": replicas(1, gpus=8)}}
-    space.create(manifest("kubeflow.org/v2beta1", "MPIJob", spec, "train", annotations=asks(gpus="8,4")))
-    (launcher,) = eventually(lambda: space.pods("train-launcher", "Running"))
-    assert {"name": "OMPI_MCA_orte_set_default_slots", "value": "4"} in launcher["spec"]["containers"][0]["env"]
+    grows_back = asks(gpus="8,4", resumable="true", grow_after="0s")
+    space.create(manifest("kubeflow.org/v2beta1", "MPIJob", spec, "train", annotations=grows_back))
+    eventually(slots, ["4"])
+    space.finish("other")
+    eventually(slots, ["8"])
 
 
+@under_both_operators
 def test_a_private_runtime_outlives_a_foreground_deletion(space):
     """Trainer's webhook refuses the removal of the job's finalizer once its runtime is gone."""
     space.queue({GPU: 4, **AMPLE})
