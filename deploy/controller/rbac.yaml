@@ -201,6 +201,12 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  verbs:
+  - patch
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - admissionchecks

@@ -12,6 +12,7 @@ from kuota.install.hooks import CONFIGURATIONS, FORMER_MUTATING_NAME
 from kuota.jobs.jobset import JobSet
 from kuota.jobs.kubeflow import MPIJob
 from kuota.jobs.private_runtime import TrainJob
+from kuota.jobs.ray import RayCluster, RayJob
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.trainjob import CLUSTER_RUNTIMES, RUNTIMES
 
@@ -87,6 +88,7 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         *_rules("delete", [resources.JOBS] if MPIJob in frameworks.enabled else []),  # a launcher with the old slots
         # Only as a dry run, to learn whether Trainer has seen a TrainJob's private runtime.
         *_rules("create", [TrainJob.resource] if TrainJob in frameworks.enabled else []),
+        *_rules("patch", [RayCluster.resource] if RayJob in frameworks.enabled else []),  # to remove idle workers
         *({"apiGroups": [group], "resources": ["*"], "verbs": ["get"]} for _, _, group in frameworks.external),
         *_rules("patch", _QUEUEING),
         *_rules("patch delete", list(dict.fromkeys([*queued, resources.PODS]))),

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from kuota.api import quantity
-from kuota.api.documents import Json, dig
+from kuota.api.documents import Json, dig, put
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom, spell
 from kuota.api.resources import JOBS
@@ -16,8 +16,10 @@ from kuota.jobs.dispatchable import ManagedJob
 from kuota.jobs.job_object import Reference
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize, processes_after
+from kuota.jobs.templates import Placement
 
 _WORKER = "worker"
+_CLEAN_UP = "spec.runPolicy.cleanPodPolicy"
 # mpi-operator writes slotsPerWorker into the environment of the launcher's Job, where it cannot be edited.
 _SLOTS_VARIABLES = {"OpenMPI": "OMPI_MCA_orte_set_default_slots", "Intel": "I_MPI_PERHOST"}
 
@@ -51,6 +53,15 @@ class KubeflowJob(ResizableJob, ManagedJob):
                 role.name: max(0, role.replicas - done) for role in self.roles() if (done := self._succeeded(role.name))
             },
         )
+
+    def start(self, placements: list[Placement]) -> None:
+        # The operators' default leaves workers and parameter servers running after the end, on their GPUs.
+        put(self.obj, _CLEAN_UP, dig(self.obj, _CLEAN_UP, "Running"))
+        super().start(placements)
+
+    def keep_placement(self, before: Self) -> None:
+        put(self.obj, _CLEAN_UP, dig(self.obj, _CLEAN_UP, dig(before.obj, _CLEAN_UP)))
+        super().keep_placement(before)
 
     def priority_class(self, pod_sets: list[PodSet]) -> str:
         return dig(self.obj, "spec.runPolicy.schedulingPolicy.priorityClass") or super().priority_class(pod_sets)

@@ -16,7 +16,7 @@ from kuota.api.workload import PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, Role
 from kuota.jobs.dispatchable import ManagedJob
-from kuota.jobs.job_object import Outcome
+from kuota.jobs.job_object import Outcome, Reference
 from kuota.jobs.resizable import ResizableJob
 from kuota.jobs.sizes import Resize
 from kuota.jobs.templates import Placement
@@ -168,6 +168,24 @@ class RayJob(RayKind):
         if not self.dispatched:
             self._spell_out_submitter()
         super().start(placements)
+
+    def stop(self) -> None:
+        # KubeRay overlooks the suspension of a job that waits for its user to submit it, so this takes its next step.
+        if not (self.running or self.dispatched) and dig(self.obj, "status.jobDeploymentStatus") == "Waiting":
+            self.obj["status"]["jobDeploymentStatus"] = "Suspending"
+        super().stop()
+
+    def references(self) -> list[Reference]:
+        """Its cluster, while that lingers after the end. A deletion strategy is the owner's word on what stays."""
+        lingers = dig(self.obj, "spec.ttlSecondsAfterFinished") and not dig(self.obj, "spec.deletionStrategy")
+        name = dig(self.obj, "status.rayClusterName", "")
+        return [Reference(RayCluster.resource, name)] if lingers and self.progress().outcome else []
+
+    def tidy(self, ended: bool) -> None:
+        """The time to live is for the head's logs and dashboard. The workers are idle."""
+        for cluster in map(self.owned, self.references()):
+            for group in dig(cluster, "spec.workerGroupSpecs", []):
+                group.update(replicas=0, minReplicas=0)
 
     def restore(self, original: Sequence[PodSet]) -> None:
         super().restore(original)

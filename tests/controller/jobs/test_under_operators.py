@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.builders import GPU, job
-from tests.harness import eventually
-from tests.kinds import KINDS, pytorchjob, replicated_job, runtime, trainjob
+from tests.builders import GPU, PREEMPTING, job
+from tests.harness import eventually, stays
+from tests.kinds import KINDS, pytorchjob, rayjob, replicated_job, runtime, trainjob
 from tests.real_operators import under_both_operators
 
 pytestmark = under_both_operators
@@ -115,3 +115,47 @@ def test_a_running_job_with_children_is_deleted_in_the_foreground(space, kind):
     eventually(space.usage, {})
     assert told(space) == []
     eventually(lambda: space.list(kind), [])
+
+
+@pytest.mark.parametrize(("kind", "leader"), [("MPIJob", "launcher"), ("TFJob", "chief")])
+@pytest.mark.parametrize("policy", [None, "None"])
+def test_idle_workers_go_at_the_end_or_else_stay_charged(space, witness, kind, leader, policy):
+    space.queue({GPU: 2, **AMPLE})
+    (manifest,) = KINDS[kind]("subject")
+    manifest["spec"]["runPolicy"] = {"cleanPodPolicy": policy} if policy else {}
+    space.create(manifest)
+    eventually(lambda: told(space), [(1,)] * 2)
+    space.create(job("next", gpus=2))
+    space.finish(f"subject-{leader}")
+    eventually(lambda: space.state("subject", "Finished"), ("True", "Succeeded"))
+    if policy:
+        stays(lambda: (told(space), space.usage()[GPU], space.running() & {"next"}), ([(1,)], "1", set()))
+        space.delete(kind, "subject")
+    eventually(lambda: space.pods("next", "Running"))
+    assert witness.peak_running == 2
+
+
+def test_a_finished_rayjob_keeps_only_its_head_for_its_time_to_live(space, witness):
+    space.queue({GPU: 2, **AMPLE})
+    space.create(rayjob("subject", {"ttlSecondsAfterFinished": 600}))
+    eventually(lambda: space.get("RayJob", "subject")["status"]["jobDeploymentStatus"], "Running")
+    space.create(job("next", gpus=2))
+    (submitter,) = eventually(lambda: [pod for pod in space.pods("subject") if "job-name" in pod["metadata"]["labels"]])
+    space.finish(submitter["metadata"]["name"])
+    eventually(lambda: space.pods("next", "Running"))
+    eventually(space.usage, {GPU: "2", "cpu": "1"})
+    assert witness.peak_running == 2
+
+
+def test_an_interactive_rayjob_is_preempted_before_it_has_been_submitted(space, witness):
+    space.queue({GPU: 2, **AMPLE}, preemption=PREEMPTING)
+    state = lambda: space.get("RayJob", "subject")["status"]["jobDeploymentStatus"]
+    manifest = rayjob("subject", {"submissionMode": "InteractiveMode"}, priority="low")
+    del manifest["spec"]["entrypoint"]
+    space.create(manifest)
+    eventually(state, "Waiting")
+    eventually(lambda: space.state("subject", "PodsReady"), ("True", "Started"))
+    space.create(job("urgent", priority="high", gpus=2))
+    space.finish("urgent")
+    eventually(lambda: (state(), told(space)), ("Waiting", [(1,)] * 2))
+    assert (witness.peak_running, space.evictions("subject")) == (2, {"Preempted": 1})

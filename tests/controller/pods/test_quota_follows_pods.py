@@ -202,9 +202,6 @@ def test_workers_that_their_operator_leaves_running_after_a_stop_are_deleted(spa
 @pytest.mark.parametrize("policy", ["Background", "Orphan"])
 def test_pods_are_billed_until_they_end(space, witness, policy):
     space.queue(4)
-    space.patch(
-        "ClusterQueue", space.own("main"), {"metadata": {"annotations": {"kuota.dev/budget": "9999 GPU-hours a day"}}}
-    )
     run(space, gpus=4, script={"stop-after": "5s", "run-for": "6s"})
     space.delete("Job", "first", policy)
     eventually(lambda: not space.pods("first", "Running"))

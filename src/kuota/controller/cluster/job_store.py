@@ -55,7 +55,10 @@ class JobStore:
             selector = f"{names.MANAGED}=true" if kind is Pod else "" if everything else names.QUEUE
             informer = self._informers[kind.resource] = Informer(client, kind.resource, Packed, selector)
             informer.listeners.append(partial(self._on_object, kind))
-            (self.built_in.append if kind.resource.built_in else discovery.follow)(informer)
+            if kind.resource.built_in:
+                self.built_in.append(informer)
+            else:
+                discovery.follow(informer)
         pods = self._informers.get(PODS)
         self._members = pods.index(self._parents_of) if pods else Index[JobRef, Packed](self._parents_of)
 

@@ -72,8 +72,10 @@ class StepsRunner:
         match step:
             case steps.Tidy(ended):
                 await self._jobs.edit(subject.job, lambda: subject.job.tidy(ended))
-            case steps.Edit(change, repeat):
-                await (self._jobs.apply if repeat else self._jobs.edit)(subject.job, change)
+            case steps.Edit(change, repeat=True):
+                await self._jobs.apply(subject.job, change)
+            case steps.Edit(change):
+                await self._jobs.edit(subject.job, change)
             case steps.Start():
                 return await self._start(subject)
             case steps.Stop(event):
@@ -87,8 +89,10 @@ class StepsRunner:
                 return Next.LOOK_AGAIN if await self._pods_remain(subject) else Next.GO_ON
             case steps.Forget():
                 self._sync.forget(subject.workload)
-            case steps.NoteMatch(matches):
-                (self._sync.note_match if matches else self._sync.note_mismatch)(subject.workload)
+            case steps.NoteMatch(True):
+                self._sync.note_match(subject.workload)
+            case steps.NoteMatch(False):
+                self._sync.note_mismatch(subject.workload)
             case steps.ChargeUnadmitted(True):
                 self._unadmitted.charge(subject.ref, subject.job)
             case steps.ChargeUnadmitted(False):

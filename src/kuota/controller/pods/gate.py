@@ -86,8 +86,10 @@ class QuotaGate:
         return open_to_it and view.why_inadmissible(demand.local_queue) is None
 
     def _let_in(self, key: str) -> None:
-        pods, full = self._account.get(key), set()
-        for name, pod in list(pods.awaiting_quota.items()) if pods else []:
+        if key not in self._waiting:
+            return
+        full = set()
+        for name, pod in list(self._account[key].awaiting_quota.items()):
             if pod.demand not in full and (self._may_run(pod.demand) or self._may_start_alone(pod)):
                 if self._pod_sync.lacks(pod.demand):
                     full.add(pod.demand)

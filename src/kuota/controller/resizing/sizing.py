@@ -125,9 +125,11 @@ class Sizing:
 
 
 def flavors_of(queue: ClusterQueue | None, find: Callable[[str], ResourceFlavor | None]) -> list[FlavorInfo]:
+    if queue is None:
+        return []
     return [
         FlavorInfo(flavor.metadata.name, flavor.spec.node_labels, flavor.metadata.annotations, group.covered_resources)
-        for group in (queue.spec.resource_groups if queue else ())
+        for group in queue.spec.resource_groups
         for listed in group.flavors
         if (flavor := find(listed.name))
     ]
@@ -142,7 +144,7 @@ def reviewed(job: ResizableJob, flavors: list[FlavorInfo]) -> Answer:
     offers.check_sizable(question, trial.requested, resize_limits)
     # What a command line fixes is worth a note. What the kind cannot do at all is a mistake.
     unhindered = offers.question_for(annotations, trial.requested, ResizeLimits(resize_limits.pod_sets), flavors)
-    for problem in _impossible(unhindered, name):
+    if problem := next(_impossible(unhindered, name), None):
         raise InvalidError(problem)
     return offers.vet(question, BUILT_IN[name](question) if name in BUILT_IN else Answer(), resize_limits, trial)
 
@@ -154,7 +156,9 @@ def _impossible(question: Question, sizer: str) -> Iterator[str]:
             f"metadata.annotations[{resizing.GPUS}]: on this cluster, this job cannot run on {', '.join(missing)} GPUs;"
             f" it can on {possible}"
         )
-    for shape in ranges.explicit_shapes(question) if sizer == DEFAULT_SIZER else ():
+    if sizer != DEFAULT_SIZER:
+        return
+    for shape in ranges.explicit_shapes(question):
         try:
             if problem := offers.obstacle(question, shape):
                 raise InvalidError(f"for this kind of job on this cluster, {problem}")

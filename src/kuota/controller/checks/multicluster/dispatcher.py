@@ -236,8 +236,11 @@ class Dispatcher:
             new.status.cluster_name or names.DISPATCHED in new.metadata.finalizers or self._clusters.check_of(new)
         )
         if concerned or key in self._keys:
-            (self._keys.add if concerned else self._keys.discard)(key)
             self._visit(key)
+        if concerned:
+            self._keys.add(key)
+        else:
+            self._keys.discard(key)
 
     def _on_job(self, ref: JobRef) -> None:
         for workload in self._job_workloads.of(ref):

@@ -67,9 +67,10 @@ class JobHook:
 
     async def judge_unheld(self, request: Request) -> Verdict:
         """After all mutation, refuse a new job that `judge` would still have to change."""
-        verdict, job = await self._review(request)
-        excused = job and job.companions and request.dry_run
-        return Verdict(verdict.problems or ([_UNHELD] if verdict.patch and not excused else []))
+        if request.dry_run:  # Nothing is stored, and `judge` leaves a job alone whose companions it cannot create.
+            return Verdict()
+        verdict, _ = await self._review(request)
+        return Verdict(verdict.problems or ([_UNHELD] if verdict.patch else []))
 
     async def _review(self, request: Request) -> tuple[Verdict, Job | None]:
         kind = self._frameworks.adapter(request.kind.group, request.kind.kind)
