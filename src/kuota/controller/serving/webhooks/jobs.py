@@ -226,6 +226,8 @@ def _read(request: Request, raw: Raw) -> tuple[Metadata, Json]:
         obj[part] = obj.get(part) or {}
     meta = convert(obj["metadata"], Metadata)
     meta.namespace = request.namespace
+    if request.creating:  # Validation sees one already, and adapters know a new job by its lack.
+        meta.creation_timestamp = ""
     return meta, obj
 
 
