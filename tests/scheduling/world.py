@@ -6,6 +6,7 @@ import msgspec
 
 from kuota.api import queues
 from kuota.api.config_file import parse_configuration
+from kuota.api.topology import Topology
 from kuota.api.workload import Workload
 from kuota.scheduling.invariants import check_invariants
 from kuota.scheduling.model.decisions import Admit, Grow, Preempt
@@ -35,7 +36,8 @@ class World:
             name = obj["metadata"]["name"]
             if obj["kind"] == "LocalQueue":
                 obj = {**obj, "metadata": {"name": name, "namespace": "ns"}}
-            self.scheduler.apply(msgspec.convert(obj, getattr(queues, obj["kind"])), present)
+            kind = Topology if obj["kind"] == "Topology" else getattr(queues, obj["kind"])
+            self.scheduler.apply(msgspec.convert(obj, kind), present)
             if obj["kind"] == "ClusterQueue" and with_local_queue and present:
                 self.apply(kueue("LocalQueue", name, spec={"clusterQueue": name}))
 

@@ -154,6 +154,10 @@ class Cycle:
                 return None
         if self._still_fits(queue, plan):
             return plan
+        if plan.assignment.placements and not plan.victims:  # An earlier head may have taken its nodes.
+            elsewhere = self._assigners.get(entry, queue, preempting=False).plan_shape(plan.assignment.shape)
+            if elsewhere.fit is Fit.NOW and elsewhere.assignment.usage == plan.assignment.usage:
+                return elsewhere
         if progress.changed:
             return None
         # Only guarded quota is in its way, and that will be there next time too. So look for room elsewhere now.

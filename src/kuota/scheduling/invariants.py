@@ -1,16 +1,60 @@
 """Recomputes the scheduler's state from scratch, for tests to call after every event."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
+from kuota.scheduling.capacity.nodes import IDLE, Nodes
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED, QuotaPool
+from kuota.scheduling.model.nodes import OtherPods
 from kuota.scheduling.model.usage import FlavorResource
+from kuota.scheduling.placement.domains import DomainTree
+from kuota.scheduling.placement.flavor_nodes import FlavorNodes
+from kuota.scheduling.placement.rooms import Rooms
 from kuota.scheduling.scheduler import Scheduler
 from kuota.scheduling.state.queues import ClusterQueueState
+from kuota.scheduling.view import SchedulerView
 
 
 def check_invariants(scheduler: Scheduler) -> None:
     scheduler.refresh()
-    view = scheduler.view
+    _check_quota(scheduler.view)
+    _check_nodes(scheduler.view, scheduler._state.capacity.nodes)
+    for flavor in scheduler._state.placer.flavors.values():
+        _check_sums(flavor, scheduler._state.capacity.nodes)
+
+
+def _check_nodes(view: SchedulerView, nodes: Nodes) -> None:
+    free: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for hostname, node in nodes.accounts.items():
+        assert (node.info is None) == all(info.hostname != hostname for info in node.named.values()), hostname
+        for kind in (PLANNED, RESERVED, IDLE) if node.info else ():
+            assert node.info and nodes.infos[node.info.name] is node.info
+            others = nodes.other_pods.get(node.info.name, OtherPods())
+            free[hostname, kind].update(node.info.allocatable)
+            free[hostname, kind].subtract(others.staying)
+            free[hostname, kind].subtract(others.leaving if kind == RESERVED else {})
+    for entry in view.entries.values():
+        for kind, assignment in ((PLANNED, entry.planned), (RESERVED, entry.reserved)):
+            for placement in assignment.placements if assignment else ():
+                for hostname, pods in placement.nodes:
+                    free[hostname, kind].subtract({name: pods * each for name, each in placement.pods.footprint})
+    for (hostname, kind), expected in free.items():
+        assert expected == Counter(nodes.accounts[hostname].free[kind] if hostname in nodes.accounts else {}), hostname
+    assert all(
+        node.info or (hostname, RESERVED) in free or (hostname, PLANNED) in free
+        for hostname, node in nodes.accounts.items()
+    )
+
+
+def _check_sums(flavor: FlavorNodes, nodes: Nodes) -> None:
+    assert flavor.tree.by_path.keys() == DomainTree(flavor.layout, nodes).by_path.keys(), flavor.name
+    for kept in flavor.remembered:
+        kept.catch_up()
+        fresh = Rooms(flavor.tree, kept.kind, kept.horizon)
+        fresh.catch_up()
+        assert vars(kept) == vars(fresh), (flavor.name, kept.kind)
+
+
+def _check_quota(view: SchedulerView) -> None:
     charged: dict[tuple[str, int], Counter[FlavorResource]] = {}
     for entry in view.entries.values():
         local = view.local_queues[entry.info.local_queue]

@@ -100,17 +100,19 @@ class NoPlace(NamedTuple):
 
     @property
     def code(self) -> WaitCode:
-        return WaitCode.TOPOLOGY_PLACEMENT_FAILED if self.never else WaitCode.WAITING_FOR_QUOTA
+        return WaitCode.TOPOLOGY_PLACEMENT_FAILED
 
     def __str__(self) -> str:
         if not self.nodes:
             return f"flavor {self.flavor} has no schedulable node that suits it"
+        if self.vacating:
+            return f"the nodes of flavor {self.flavor} will have room once stopping pods have gone"
         when = "even with no Workload running, " if self.never else ""
         free = f"{self.gpus_free} {'GPU is' if self.gpus_free == 1 else 'GPUs are'} free"
         if self.gpus_free < self.pods * self.gpus_each:
             return f"{when}{free} on the nodes of flavor {self.flavor}, and it needs {self.pods * self.gpus_each}"
         where = f"{free} in flavor {self.flavor}, but" if self.gpu else f"in flavor {self.flavor},"
-        return f"{when}{where} {self._obstacle()}{' until stopping pods have gone' if self.vacating else ''}"
+        return f"{when}{where} {self._obstacle()}"
 
     def _obstacle(self) -> str:
         if self.most_on_a_node < self.gpus_each:
@@ -142,6 +144,11 @@ class Reason:
     # Whether the wording goes stale as others come and go. Then only a new code is worth a write.
     volatile: ClassVar[bool] = True
 
+    @property
+    def hopeless(self) -> bool:
+        """Whether it would wait even if no other Workload were running."""
+        return False
+
 
 @dataclass(frozen=True)
 class Inadmissible(Reason):
@@ -166,14 +173,21 @@ class NoRoom(Reason):
 
     def __post_init__(self) -> None:
         codes = {lack.code for lack in self.lacks}
-        if WaitCode.WAITING_FOR_QUOTA in codes:
-            self.code = WaitCode.WAITING_FOR_QUOTA
-        elif WaitCode.TOPOLOGY_PLACEMENT_FAILED in codes:
+        if WaitCode.TOPOLOGY_PLACEMENT_FAILED in codes:
             self.code = WaitCode.TOPOLOGY_PLACEMENT_FAILED
+        elif WaitCode.WAITING_FOR_QUOTA in codes:
+            self.code = WaitCode.WAITING_FOR_QUOTA
         elif WaitCode.EXCEEDS_MAX_QUOTA in codes:
             self.code = WaitCode.EXCEEDS_MAX_QUOTA
         else:
             self.code = WaitCode.NO_MATCHING_FLAVOR
+
+    @property
+    def hopeless(self) -> bool:
+        return all(
+            lack.never if isinstance(lack, NoPlace) else lack.code is not WaitCode.WAITING_FOR_QUOTA
+            for lack in self.lacks
+        )
 
     def __str__(self) -> str:
         causes = list(map(str, self.lacks))

@@ -1,20 +1,28 @@
-"""The one owner of all quota state. Tell it what happened, then `step` it while it is `busy`."""
+"""The one owner of all quota and node state. Tell it what happened, then `step` it while it is `busy`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import count
 
 from msgspec.structs import replace
 
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
+from kuota.api.queues import ResourceFlavor
+from kuota.api.topology import Topology
 from kuota.scheduling.assignment.assigners import Assigners
 from kuota.scheduling.capacity.quota import PLANNED
 from kuota.scheduling.cycle import Cycle
 from kuota.scheduling.model.decisions import Decision
+from kuota.scheduling.model.nodes import NodeInfo, OtherPods
+from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.pending.preemption_throttle import TICK_SECONDS
+from kuota.scheduling.placement.second_pass import place_delayed, replace_nodes
+from kuota.scheduling.placement.stored import with_nodes
 from kuota.scheduling.policies.registry import Policies
+from kuota.scheduling.reasons import NoPlace, Unsuitable
+from kuota.scheduling.state.node_events import NodeEvents
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 from kuota.scheduling.state.scheduler_state import SchedulerState
 from kuota.scheduling.state.snapshot import TreeSnapshot
@@ -28,7 +36,8 @@ class Scheduler:
     def __init__(self, config: Configuration) -> None:
         self._state = state = SchedulerState(config)
         self._cache, self._entries = state.cache, state.entries
-        self._assigners = Assigners(config, state.capacity)
+        self._assigners = Assigners(config, state.placer)
+        self._nodes = NodeEvents(state)
         self._policies = Policies(state, self._assigners)
         self._cycle = Cycle(state, self._assigners, self._policies, fair=config.fair_sharing is not None)
         self._arrivals = count()
@@ -42,6 +51,10 @@ class Scheduler:
         for obj in snapshot.queues.objects:
             copy.apply(obj)
         copy._cache.restore(snapshot.queues)
+        for node in snapshot.nodes:
+            copy.set_node(node)
+        for name, pods in snapshot.other_pods.items():
+            copy.set_other_pods(name, *pods)
         for name, until in snapshot.closed.items():
             copy.budgets.close(name, until)
         for running in sorted(snapshot.running, key=lambda running: running.since):
@@ -55,7 +68,8 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         state = self._state
-        return bool(state.due or state.decisions or self._cycle.bulk_rejection.unexplained) or self._cache.stale
+        unexplained = self._cycle.bulk_rejection.unexplained
+        return bool(state.due or state.decisions or unexplained) or self._cache.stale or self._nodes.stale
 
     @property
     def next_alarm(self) -> float | None:
@@ -82,10 +96,22 @@ class Scheduler:
         return decisions
 
     def apply(self, obj: Object, present: bool = True) -> None:
-        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion."""
+        """Take in a flavor, Topology, queue, cohort or check; or, without `present`, its deletion."""
         if queue := self._cache.apply(obj, present):
             for on_queue_edited in self._policies.on_queue_edited:
                 on_queue_edited(queue)
+        elif isinstance(obj, ResourceFlavor | Topology):
+            self._nodes.note_layouts_edited()
+
+    def set_node(self, node: NodeInfo) -> None:
+        self._nodes.set_node(node.name, node)
+
+    def remove_node(self, name: str) -> None:
+        self._nodes.set_node(name, None)
+
+    def set_other_pods(self, node_name: str, staying: Mapping[str, int], leaving: Mapping[str, int]) -> None:
+        """What the pods on a node request in all, with `pods`, of those that no held placement covers."""
+        self._nodes.set_other_pods(node_name, OtherPods(dict(staying), dict(leaving)))
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """None is for one that has been deleted."""
@@ -134,13 +160,33 @@ class Scheduler:
             state.wake(self._cache.queue(assignment.queue).tree)
         entry.info, entry.last_reason, entry.started = info, None, started or since
         old = entry.reserved
-        if changed := old is None or (old.queue, old.usage) != (assignment.queue, assignment.usage):
+        if assignment.placements:
+            assignment = with_nodes(state.placer, assignment, old)
+        if changed := old is None or _charge(old) != _charge(assignment):
             state.reserve(entry, assignment)
+            if assignment.placements:
+                self._nodes.note_less_room()
         if (changed or leaving) and not entry.restarting:
             state.plan(entry, None if leaving else assignment)
         state.note_readiness(entry, ready)
         for on_reserved in self._policies.on_reserved:
             on_reserved(entry)
+
+    def place(self, uid: str, shape: WorkloadShape | None = None) -> Assignment | NoPlace | Unsuitable | None:
+        """The second pass: find nodes for a Workload's `delayed` pod sets, without preempting, and charge them.
+
+        `shape` has the pods as its admission checks have updated them. None is for a Workload that is not running.
+        """
+        return self._place_again(
+            uid,
+            lambda entry, held: place_delayed(
+                self._state.placer, held, shape or held.shape or entry.info.shapes.listed[0]
+            ),
+        )
+
+    def replace_nodes(self, uid: str, hostnames: Collection[str]) -> Assignment | NoPlace | Unsuitable | None:
+        """Like `place`, for the pods that a Workload has on nodes that have failed."""
+        return self._place_again(uid, lambda _, held: replace_nodes(self._state.placer, held, hostnames))
 
     def occupy(self, info: WorkloadInfo) -> None:
         """Charge a job that runs without quota to every flavor that suits it, until it has been stopped."""
@@ -185,9 +231,26 @@ class Scheduler:
         return changed
 
     def refresh(self) -> None:
-        """Let the edits to the queue cache take effect."""
-        if not self._cache.stale:
-            return
+        """Let the edits to queues and nodes take effect."""
+        if self._cache.stale:
+            self._refresh_queues()
+        if self._nodes.stale:
+            self._nodes.refresh()
+
+    def _place_again(
+        self, uid: str, find: Callable[[Entry, Assignment], Assignment | NoPlace | Unsuitable]
+    ) -> Assignment | NoPlace | Unsuitable | None:
+        self.refresh()
+        entry = self._entries.get(uid)
+        if not (entry and entry.reserved and entry.planned is entry.reserved):
+            return None
+        if isinstance(found := find(entry, entry.reserved), Assignment):
+            self._state.reassign(entry, found)
+            for on_reserved in self._policies.on_reserved:
+                on_reserved(entry)
+        return found
+
+    def _refresh_queues(self) -> None:
         state = self._state
         trees, locals_ = self._cache.refresh()
         rebuilt = {queue for tree in trees for queue in tree.queues}
@@ -222,7 +285,8 @@ class Scheduler:
     def _is_overcommitted(self, entry: Entry) -> bool:
         assert entry.planned
         queue = self._cache.queue(entry.planned.queue)
-        return any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage)
+        overdrawn = any(queue.free(fr, PLANNED) < 0 for fr in entry.planned.usage)
+        return overdrawn or not self._state.placer.still_holds(entry.planned)
 
     def _may_keep_restart(self, entry: Entry, info: WorkloadInfo) -> bool:
         unchanged = (info.local_queue, info.shapes) == (entry.info.local_queue, entry.info.shapes)
@@ -265,3 +329,7 @@ class Scheduler:
             queue.tree.active.throttle.allow_now(queue)
             while queue.tree.recent_preemptions:
                 queue.tree.active.note_taken(queue.tree.recent_preemptions.popitem()[1])
+
+
+def _charge(assignment: Assignment) -> tuple[object, ...]:
+    return assignment.queue, assignment.usage, assignment.placements

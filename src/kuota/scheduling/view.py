@@ -3,20 +3,24 @@
 What it returns is live, and is only to be read. Edits to queues show in full after `Scheduler.refresh`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from kuota.api.config import Configuration
+from kuota.scheduling.capacity.nodes import EVER
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED, QuotaPool
+from kuota.scheduling.model.nodes import NodeInfo
 from kuota.scheduling.model.run_times import RunTime, gpus_in
+from kuota.scheduling.model.shapes import PodSetRequest
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry
+from kuota.scheduling.placement.usage import DomainUsage, usage_of
 from kuota.scheduling.policies.budgets import Budgets
-from kuota.scheduling.reasons import VACATING, Inadmissible, Reason
+from kuota.scheduling.reasons import VACATING, Inadmissible, NoPlace, Reason, Unsuitable
 from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 from kuota.scheduling.state.scheduler_state import SchedulerState
 from kuota.scheduling.state.snapshot import TreeSnapshot
 
-__all__ = ["RESERVED", "ClusterQueueState", "LocalQueueState", "QuotaPool", "SchedulerView"]
+__all__ = ["RESERVED", "ClusterQueueState", "DomainUsage", "LocalQueueState", "QuotaPool", "SchedulerView"]
 
 
 class SchedulerView:
@@ -54,7 +58,7 @@ class SchedulerView:
         if (queue := self._state.pending_in.get(entry)) is None:
             return entry.inadmissible
         head, eq_class = queue.head(), queue.pending.class_of(entry)
-        skipped = queue.queueing.skips and eq_class and head and eq_class.order < head.order
+        skipped = queue.queueing.skips_hopeless and eq_class and head and eq_class.order < head.order
         if queue.queueing.strict and head and head.entries[0] is not entry and not skipped:
             return queue.behind
         return (eq_class.reason if eq_class else None) or entry.last_reason
@@ -74,5 +78,34 @@ class SchedulerView:
 
     def snapshot(self, cluster_queue: str) -> TreeSnapshot:
         """Of the tree that the queue is in, for `Scheduler.from_snapshot`."""
-        tree = self.cluster_queues[cluster_queue].tree
-        return TreeSnapshot.of(tree, self._config, self._cache.snapshot(tree), self._budgets.closed_in(tree))
+        trees = self._state.sharing_nodes(self.cluster_queues[cluster_queue].tree)
+        closed = {name: until for tree in trees for name, until in self._budgets.closed_in(tree).items()}
+        return TreeSnapshot.of(trees, self._config, self._cache.snapshot(trees), closed, self._state.capacity.nodes)
+
+    @property
+    def placed_flavors(self) -> list[str]:
+        """Those whose Topology exists."""
+        return sorted(self._state.placer.flavors)
+
+    def topology(self, flavor: str) -> DomainUsage | None:
+        """It takes a pass over the flavor's nodes."""
+        found = self._state.placer.flavors.get(flavor)
+        return usage_of(found.tree, found.tree.root) if found else None
+
+    def node(self, hostname: str) -> NodeInfo | None:
+        return self._state.capacity.nodes.info(hostname)
+
+    def workloads_on(self, hostnames: Collection[str]) -> list[Entry]:
+        """Those that hold room there, stopping or not. It takes a pass over all Workloads."""
+        return [
+            entry
+            for entry in self.entries.values()
+            if entry.reserved and any(host in hostnames for each in entry.reserved.placements for host, _ in each.nodes)
+        ]
+
+    def why_never_placed(self, flavor: str, pods: PodSetRequest) -> NoPlace | Unsuitable | None:
+        """Why one of `placed_flavors` could not hold a pod set even with no Workload running."""
+        demand = self._state.placer.demand(flavor, pods)
+        if isinstance(demand, Unsuitable):
+            return demand
+        return None if demand.fits(EVER) else demand.why_not(EVER)

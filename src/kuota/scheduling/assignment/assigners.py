@@ -3,19 +3,24 @@
 from functools import partial
 
 from kuota.api.config import Configuration
-from kuota.scheduling.assignment.flavor_assigner import FlavorAssigner
-from kuota.scheduling.capacity.transaction import Capacity
+from kuota.scheduling.assignment.flavor_assigner import FlavorAssigner, Rules
+from kuota.scheduling.assignment.placing_assigner import PlacingAssigner
 from kuota.scheduling.model.workloads import Entry
+from kuota.scheduling.placement.placer import Placer
 from kuota.scheduling.preemption import classical, fair_sharing
-from kuota.scheduling.preemption.victims import Preemptor, Search, Victim
+from kuota.scheduling.preemption.victims import Aim, Preemptor, Search, Victim
 from kuota.scheduling.state.queues import ClusterQueueState
 
 
 class Assigners:
-    def __init__(self, config: Configuration, capacity: Capacity) -> None:
-        fair = config.fair_sharing
-        self._capacity, self._fair = capacity, fair is not None
-        self._lenient = config.resources.quota_check_strategy == "IgnoreUndeclared"
+    def __init__(self, config: Configuration, placer: Placer) -> None:
+        fair, lenient = config.fair_sharing, config.resources.quota_check_strategy == "IgnoreUndeclared"
+        self._placer = placer
+        self._rules = {
+            (preempting, borrowing): Rules(placer.capacity, search, fair is not None, lenient, borrowing)
+            for preempting, search in ((True, self._find_victims), (False, None))
+            for borrowing in (True, False)
+        }
         self._usual_search: Search = (
             partial(fair_sharing.find_victims, fair.preemption_strategies) if fair else classical.find_victims
         )
@@ -24,11 +29,13 @@ class Assigners:
     def get(
         self, entry: Entry, queue: ClusterQueueState, preempting: bool = True, borrowing: bool = True
     ) -> FlavorAssigner:
-        search = self._find_victims if preempting else None
-        return FlavorAssigner(entry, queue, self._capacity, search, self._fair, self._lenient, borrowing)
+        rules = self._rules[preempting, borrowing]
+        if queue.placed_flavors or entry.info.shapes.asks_for_topology:
+            return PlacingAssigner(entry, queue, rules, self._placer)
+        return FlavorAssigner(entry, queue, rules)
 
-    def _find_victims(self, preemptor: Preemptor) -> list[Victim]:
+    def _find_victims(self, preemptor: Preemptor, aim: Aim | None) -> list[Victim]:
         for search in self.first_searches:
             if victims := search(preemptor):
                 return victims
-        return self._usual_search(preemptor)
+        return aim(self._usual_search, preemptor) if aim else self._usual_search(preemptor)

@@ -13,7 +13,7 @@ from kuota.scheduling.capacity.transaction import Capacity
 from kuota.scheduling.model.shapes import PodSetRequest, WorkloadShape
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.model.workloads import AssignedPodSet, Assignment, Entry
-from kuota.scheduling.preemption.victims import Preemptor, Search, Victim
+from kuota.scheduling.preemption.victims import Aim, Preemptor, Victim
 from kuota.scheduling.reasons import VACATING, FlavorProblem, NoRoom, Reason, Shortage, Unsuitable
 from kuota.scheduling.state.queues import ClusterQueueState
 
@@ -29,7 +29,7 @@ class Fit(IntEnum):
     NOW = 5
 
 
-class _Option(NamedTuple):
+class Option(NamedTuple):
     fit: Fit
     borrow_height: int = 0  # the height of the cohort that it borrows from; 0 within nominal quota
 
@@ -42,21 +42,24 @@ class Plan(NamedTuple):
     reason: Reason  # why it cannot start at once
 
 
+Avoided = frozenset[tuple[str, str]]  # pod sets, each with a flavor that has been tried for it
+# The flavor, how each resource fits in it, and what the flavors that were tried lack.
+FlavorChoice = tuple[Flavor | None, list[Option], list[FlavorProblem]]
+
+
+class Rules(NamedTuple):
+    capacity: Capacity
+    search: Callable[[Preemptor, Aim | None], list[Victim]] | None  # without it, nobody is preempted
+    fair: bool
+    lenient: bool  # resources that the queue lacks are ignored
+    borrowing: bool
+
+
 class FlavorAssigner:
-    def __init__(
-        self,
-        entry: Entry,
-        queue: ClusterQueueState,
-        capacity: Capacity,
-        search: Search | None,
-        fair: bool,
-        lenient: bool,
-        borrowing: bool,
-    ) -> None:
-        """Without `search`, nobody is preempted. `lenient` ignores resources that the queue lacks."""
-        self._capacity, self._borrowing = capacity, borrowing
+    def __init__(self, entry: Entry, queue: ClusterQueueState, rules: Rules) -> None:
+        self._entry, self._queue = entry, queue
+        self._capacity, self._search, fair, self._lenient, self._borrowing = rules
         self._protections: list[float] = []
-        self._entry, self._queue, self._search, self._lenient = entry, queue, search, lenient
         policy = queue.spec.preemption
         self._preempts_to_borrow = policy.borrow_within_cohort.policy != "Never" or (
             fair and policy.reclaim_within_cohort != "Never"
@@ -78,7 +81,11 @@ class FlavorAssigner:
                 return with_count(counts[index])
         return full
 
-    def plan_shape(self, shape: WorkloadShape, avoid: frozenset[str] = frozenset()) -> Plan:
+    def plan_shape(self, shape: WorkloadShape, avoid: Avoided = frozenset()) -> Plan:
+        return self._with_victims(self._assign_flavors(shape, avoid), avoid)
+
+    def _assign_flavors(self, shape: WorkloadShape, avoid: Avoided) -> Plan:
+        """Its fit is that of the worst resource, each taken alone."""
         queue = self._queue
         usage: Usage = {}
         pod_sets: list[AssignedPodSet] = []
@@ -100,23 +107,33 @@ class FlavorAssigner:
                     usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
             pod_sets.append(assigned)
 
-        assignment = Assignment(queue.name, tuple(pod_sets), usage, shape)
-        victims: list[Victim] = []
+        return Plan(fit, borrow_height, Assignment(queue.name, tuple(pod_sets), usage, shape), [], reason)
+
+    def _with_victims(self, plan: Plan, avoid: Avoided) -> Plan:
+        fit, borrow_height, assignment, victims, reason = plan
+        if fit is Fit.NEVER:
+            return plan
         if fit < Fit.VACATING:
-            short = [fr for fr, amount in usage.items() if amount > max(0, queue.free(fr, PLANNED))]
+            short = self._short(assignment)
             if fit > Fit.BLOCKED or len(short) > 1:
                 victims = self._find_victims(assignment, short)
             if fit > Fit.BLOCKED and not victims:
                 # There are victims for each resource alone, but not for all together. Try the other flavors.
-                other = self.plan_shape(shape, avoid | {flavor for flavor, _ in short})
-                if other.fit > Fit.BLOCKED:
+                tried = {(pods.name, flavor) for pods in assignment.shape for flavor, _ in short}
+                if (other := self.plan_shape(assignment.shape, avoid | tried)).fit > Fit.BLOCKED:
                     return other
-            fit = Fit.PREEMPTING if victims else Fit.BLOCKED
+            plan = Plan(Fit.PREEMPTING if victims else Fit.BLOCKED, borrow_height, assignment, victims, reason)
+        return self._noting_protections(plan)
+
+    def _short(self, assignment: Assignment) -> list[FlavorResource]:
+        return [fr for fr, amount in assignment.usage.items() if amount > max(0, self._queue.free(fr, PLANNED))]
+
+    def _noting_protections(self, plan: Plan) -> Plan:
         if self._protections:
-            queue.tree.revisit(min(self._protections))
-            if isinstance(reason, NoRoom):
-                reason.protected_until = min(self._protections)
-        return Plan(fit, borrow_height, assignment, victims, reason)
+            self._queue.tree.revisit(min(self._protections))
+            if isinstance(plan.reason, NoRoom):
+                plan.reason.protected_until = min(self._protections)
+        return plan
 
     def lacks(self, demand: dict[str, int]) -> str | None:
         """A resource of which no flavor could give this much, even if nothing else were asked for."""
@@ -155,20 +172,19 @@ class FlavorAssigner:
         return groups
 
     def _choose_flavor(
-        self, pods: PodSetRequest, group: int | None, amounts: dict[str, int], taken: Usage, avoid: frozenset[str]
-    ) -> tuple[Flavor | None, list[_Option], list[FlavorProblem]]:
-        """The flavor, how each resource fits in it, and what the flavors that were tried lack."""
+        self, pods: PodSetRequest, group: int | None, amounts: dict[str, int], taken: Usage, avoid: Avoided
+    ) -> FlavorChoice:
         if group is None:
             return None, [], [Unsuitable(f"needs {name}, which the queue does not cover") for name in amounts]
         lacks: list[FlavorProblem] = []
-        best: tuple[_Option, Flavor, list[_Option]] | None = None
+        best: tuple[Option, Flavor, list[Option]] | None = None
         flavors = self._queue.flavors[group]
         if pods.flavors is not None:
             flavors = [flavor for flavor in flavors if flavor.name in pods.flavors] or flavors
         for flavor in flavors:
-            if flavor.name in avoid:
+            if avoid and (pods.name, flavor.name) in avoid:
                 continue
-            if objection := flavor.objection(pods.rules):
+            if objection := self._objection(flavor, pods, group):
                 lacks.append(objection)
                 continue
             options = []
@@ -185,12 +201,15 @@ class FlavorAssigner:
                     best = (worst, flavor, options)
         return (best[1], best[2], lacks) if best else (None, [], lacks)
 
-    def _merit(self, option: _Option) -> tuple[bool, int, int]:
+    def _objection(self, flavor: Flavor, pods: PodSetRequest, group: int) -> Unsuitable | None:
+        return flavor.objection(pods.rules)
+
+    def _merit(self, option: Option) -> tuple[bool, int, int]:
         if self._queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
             return (option.fit > Fit.BLOCKED, -option.borrow_height, option.fit)
         return (option.fit > Fit.BLOCKED, option.fit, -option.borrow_height)
 
-    def _settles_for(self, option: _Option) -> bool:
+    def _settles_for(self, option: Option) -> bool:
         policy = self._queue.spec.flavor_fungibility
         return (
             option.fit > Fit.BLOCKED
@@ -198,18 +217,18 @@ class FlavorAssigner:
             and (option.borrow_height == 0 or policy.when_can_borrow == "MayStopSearch")
         )
 
-    def _assess(self, fr: FlavorResource, amount: int, lacks: list[FlavorProblem]) -> _Option:
+    def _assess(self, fr: FlavorResource, amount: int, lacks: list[FlavorProblem]) -> Option:
         queue = self._queue
         if not (self._borrowing or queue.owns(fr, amount)):
-            return _Option(Fit.NEVER)
+            return Option(Fit.NEVER)
         lender = queue.lender(fr, amount)
         planned = max(0, queue.free(fr, PLANNED))
         free = planned and min(planned, max(0, queue.free(fr, RESERVED)))
         if amount <= free:
-            return _Option(Fit.NOW, lender.height)
+            return Option(Fit.NOW, lender.height)
         lacks.append(Shortage(*fr, amount, free, queue.ceiling[fr]))
         if amount <= planned:
-            return _Option(Fit.VACATING if self._search else Fit.NEVER, lender.height)
+            return Option(Fit.VACATING if self._search else Fit.NEVER, lender.height)
         entitled = (
             amount <= queue.nominal[fr]
             or lender.parent is not None
@@ -217,19 +236,19 @@ class FlavorAssigner:
             or queue.queueing.allows_passing
         )
         if amount > queue.ceiling[fr] or not entitled:
-            return _Option(Fit.NEVER)
+            return Option(Fit.NEVER)
         victims = self._find_victims(Assignment(queue.name, (), {fr: amount}), (fr,)) if self._search else []
         if not victims:
-            return _Option(Fit.BLOCKED, lender.height)
+            return Option(Fit.BLOCKED, lender.height)
         with self._capacity.trial() as trial:
             for victim in victims:
                 victim.remove(trial)
             borrow_height = queue.lender(fr, amount).height
-        return _Option(Fit.PREEMPTING if any(v.queue is queue for v in victims) else Fit.RECLAIMING, borrow_height)
+        return Option(Fit.PREEMPTING if any(v.queue is queue for v in victims) else Fit.RECLAIMING, borrow_height)
 
     def _find_victims(self, assignment: Assignment, short: Collection[FlavorResource]) -> list[Victim]:
         if self._search is None:
             return []
         queue, capacity = self._queue, self._capacity
         fits = partial(capacity.fits, queue, assignment)
-        return self._search(Preemptor(self._entry, queue, assignment, short, fits, capacity, self._protections))
+        return self._search(Preemptor(self._entry, queue, assignment, short, fits, capacity, self._protections), None)

@@ -23,6 +23,13 @@ class NodeInfo(NamedTuple):
         return self.labels.get(HOSTNAME, self.name)
 
 
+class OtherPods(NamedTuple):
+    """What the pods on a node request in all, of those that no held placement covers."""
+
+    staying: Mapping[str, int] = {}
+    leaving: Mapping[str, int] = {}  # their room is not given out, but nobody is evicted because of them
+
+
 class Placement(NamedTuple):
     """Where the pods of one pod set go. `levels` and `domains` are what its topologyAssignment records."""
 

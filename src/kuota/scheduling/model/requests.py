@@ -82,18 +82,19 @@ class RequestCalculator:
                 self._measured.clear()
             selector = tuple(sorted((spec.node_selector or {}).items()))
             rules = NodeRules(selector, spec.required_terms, spec.tolerations or ())
-            self._measured[key] = PodSetRequest("", 0, self._charged(namespace, spec), rules)
+            requests = self._requested(namespace, spec)
+            charged, real = self._in_units(requests), _units(requests)
+            self._measured[key] = PodSetRequest("", 0, charged, rules, node_requests=None if real == charged else real)
         return self._measured[key]
 
-    def _charged(self, namespace: str, spec: PodSpec) -> tuple[tuple[str, int], ...]:
+    def _requested(self, namespace: str, spec: PodSpec) -> Amounts:
         if spec.runtime_class_name and spec.runtime_class_name not in self._overheads:
             raise InvalidError(f"RuntimeClass {spec.runtime_class_name} does not exist")
         overhead = self._overheads.get(spec.runtime_class_name or "")
-        return self._in_units(pod_requests(spec, self._limits.get(namespace, ()), overhead))
+        return pod_requests(spec, self._limits.get(namespace, ()), overhead)
 
     def _in_units(self, requests: Amounts) -> tuple[tuple[str, int], ...]:
-        amounts = self._transformed(requests)
-        return tuple((name, quantity.to_units(name, amount)) for name, amount in sorted(amounts.items()))
+        return _units(self._transformed(requests))
 
     def _transformed(self, requests: Amounts) -> Amounts:
         kept = {name: amount for name, amount in requests.items() if not self._rules.excludes(name)}
@@ -107,3 +108,7 @@ class RequestCalculator:
                 if rule.strategy == "Replace":
                     del kept[rule.input]
         return kept | {name: kept.get(name, 0) + max(amount, Fraction(0)) for name, amount in made.items()}
+
+
+def _units(amounts: Amounts) -> tuple[tuple[str, int], ...]:
+    return tuple((name, quantity.to_units(name, amount)) for name, amount in sorted(amounts.items()))

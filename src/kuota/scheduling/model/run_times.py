@@ -1,6 +1,7 @@
 """How long a job is expected to run, and what that rests on."""
 
 from collections import deque
+from collections.abc import Iterable
 from enum import StrEnum
 from statistics import median
 from typing import NamedTuple
@@ -34,7 +35,11 @@ def gpus_in(usage: Usage) -> int:
 
 
 def gpus_of(shape: WorkloadShape) -> int:
-    return sum(pods.replicas * each for pods in shape for resource, each in pods.requests if is_gpu(resource))
+    return sum(pods.replicas * gpus_of_pod(pods.requests) for pods in shape)
+
+
+def gpus_of_pod(requests: Iterable[tuple[str, int]]) -> int:
+    return sum(each for resource, each in requests if is_gpu(resource))
 
 
 class RunHistory:

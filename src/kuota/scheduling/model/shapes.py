@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from kuota.api.pods import NodeTerm
 from kuota.api.selectors import Toleration
+
+Footprint = tuple[tuple[str, int], ...]  # what one pod takes of its node
 
 
 class NodeRules(NamedTuple):
@@ -49,13 +53,24 @@ class PodSetRequest(NamedTuple):
     node_requests: tuple[tuple[str, int], ...] | None = None  # where exclusions or transformations make them differ
 
     @property
-    def footprint(self) -> tuple[tuple[str, int], ...]:
-        """What each pod takes of its node."""
-        requests = self.requests if self.node_requests is None else self.node_requests
-        return (*(request for request in requests if request[1] and request[0] != "pods"), ("pods", 1))
+    def footprint(self) -> Footprint:
+        return _footprint(self.requests if self.node_requests is None else self.node_requests)
+
+
+@lru_cache(maxsize=4096)
+def _footprint(requests: tuple[tuple[str, int], ...]) -> Footprint:
+    """The last is always the pod's own slot."""
+    return (*(request for request in requests if request[1] and request[0] != "pods"), ("pods", 1))
 
 
 WorkloadShape = tuple[PodSetRequest, ...]
+_TOPOLOGY = attrgetter("topology")
+
+
+def mates_in(shape: Sequence[PodSetRequest]) -> dict[str, PodSetRequest]:
+    """For each pod set of a group, by its name, the other one."""
+    grouped = [(pods.topology.group, pods) for pods in shape if pods.topology and pods.topology.group]
+    return {one.name: other for ours, one in grouped for theirs, other in grouped if ours == theirs and one != other}
 
 
 def common_least(demands: Iterable[dict[str, int]]) -> dict[str, int]:
@@ -71,6 +86,10 @@ class Shapes:
     # Partial admission: after those, the last shape with ever fewer pods in one pod set.
     # It is (index of the pod set, fewest pods), since spelling out 10,000 shapes would be wasteful.
     tail: tuple[int, int] | None = None
+
+    @property
+    def asks_for_topology(self) -> bool:
+        return any(map(_TOPOLOGY, self.listed[0]))
 
     def least(self) -> dict[str, int]:
         """What some pod set needs at the least, whichever shape is taken."""

@@ -52,6 +52,11 @@ class PendingQueue:
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._class_of)
 
+    @property
+    def first_order(self) -> tuple[int, float, int]:
+        """Of the first entry, parked or not. There must be one."""
+        return min(subqueue.classes[0].order for subqueue in self._subqueues.values())
+
     def class_of(self, entry: Entry) -> EquivalenceClass | None:
         return self._class_of.get(entry)
 

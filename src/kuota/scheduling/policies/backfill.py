@@ -9,20 +9,20 @@ from heapq import merge
 from itertools import islice
 
 from kuota.scheduling.assignment.flavor_assigner import Fit, Plan
+from kuota.scheduling.capacity.nodes import SOON
 from kuota.scheduling.model.run_times import gpus_in
 from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.pending.queueing import Queueing
 from kuota.scheduling.policies.base import Policy
 from kuota.scheduling.policies.earliest_fit import EarliestFit, earliest_fit
 from kuota.scheduling.preemption.victims import Preemptor, Victim, fewest
-from kuota.scheduling.reasons import MayNotPass, Preemption, WaitCode
+from kuota.scheduling.reasons import MayNotPass, Preemption
 from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 
 DEPTH = 1000  # of the Workloads that fit now, how many are looked at
 
 # Nothing is reserved for a head that can never fit.
-_NEVER_FITS = frozenset((WaitCode.EXCEEDS_MAX_QUOTA, WaitCode.NO_MATCHING_FLAVOR))
-_BACKFILL = Queueing(strict=True, skips=_NEVER_FITS, allows_passing=True, behind=MayNotPass)
+_BACKFILL = Queueing(strict=True, skips_hopeless=True, allows_passing=True, behind=MayNotPass)
 
 
 class Backfill(Policy):
@@ -47,7 +47,9 @@ class Backfill(Policy):
             plan = plan_for(entry)
             if entry is head or plan.fit is not Fit.NOW:
                 continue
-            if self._is_harmless(entry, queue, plan.assignment, reservation):
+            if plan.assignment.placements and not self._is_harmless(entry, queue, plan.assignment, reservation):
+                plan = self._plan_on_other_nodes(entry, queue, reservation)
+            if plan.fit is Fit.NOW and self._is_harmless(entry, queue, plan.assignment, reservation):
                 yield entry, plan._replace(assignment=plan.assignment._replace(backfilled=True))
                 plans.clear()
                 if (reservation := self._reservation(head, queue)) is None:
@@ -74,6 +76,12 @@ class Backfill(Policy):
         # A job of unknown length might end at any moment, so nobody may count on its being slow.
         assigner = self.assigners.get(head, queue, preempting=False)
         return earliest_fit(self.state, queue.tree, assigner.plan, unknown=queue.tree.now)
+
+    def _plan_on_other_nodes(self, entry: Entry, queue: ClusterQueueState, reservation: EarliestFit) -> Plan:
+        """Best fit favours the very nodes that are draining for the head."""
+        with self.state.capacity.trial() as trial:
+            trial.hold(reservation.assignment.placements, SOON)
+            return self.assigners.get(entry, queue, preempting=False).plan()
 
     def _is_harmless(
         self, entry: Entry, queue: ClusterQueueState, assignment: Assignment, reservation: EarliestFit

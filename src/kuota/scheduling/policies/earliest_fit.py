@@ -43,7 +43,8 @@ def earliest_fit(
         ends = state.expected_end(entry) if entry.reserved else None
         return ends if ends and ends > tree.now else unknown
 
-    endings = [(end_of(entry), entry, queue) for queue in tree.queues for entry in queue.reserved | queue.planned]
+    queues = [queue for each in state.sharing_nodes(tree) for queue in each.queues]
+    endings = [(end_of(entry), entry, queue) for queue in queues for entry in queue.reserved | queue.planned]
     endings.sort(key=itemgetter(0))
     freed: dict[tuple[ClusterQueueState, int], list[Assignment]] = {}
     with state.capacity.trial() as trial:

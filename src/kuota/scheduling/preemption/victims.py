@@ -1,6 +1,6 @@
 """What all ways of choosing victims have in common."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import NamedTuple
 
 from kuota.scheduling.capacity.transaction import Capacity, Trial
@@ -35,6 +35,8 @@ class Preemptor(NamedTuple):
     fits: Callable[[], bool]  # does it fit now?
     capacity: Capacity
     protections: list[float]  # a search notes here when each that stood in its way ends
+    in_the_way: Container[Entry] = ()  # those on the nodes that it is after, which go first among their equals
+    takes_others: bool = True
 
     def candidates(self, queue: ClusterQueueState, cause: Preemption) -> list[Victim]:
         """The entries of `queue` that the policy lets it preempt and that use what it lacks."""
@@ -43,6 +45,7 @@ class Preemptor(NamedTuple):
         if policy == "Never":
             return []
         info, recent_preemptions = self.entry.info, queue.tree.recent_preemptions
+        in_the_way, short = self.in_the_way, self.short if self.takes_others else ()
         found = [
             Victim(other, queue, cause)
             for other in queue.planned
@@ -52,7 +55,7 @@ class Preemptor(NamedTuple):
                 or (policy == "LowerOrNewerEqualPriority" and self.entry.order < other.order)
             )
             and other.planned
-            and any(map(other.planned.usage.get, self.short))
+            and (other in in_the_way or any(map(other.planned.usage.get, short)))
             and not (recent_preemptions and frozenset((info.uid, other.info.uid)) in recent_preemptions)
         ]
         if not (found and queue.timing.min_runtime) or self._overrides_protection_in(queue):
@@ -69,14 +72,21 @@ class Preemptor(NamedTuple):
         usage = self.assignment.usage
         return any(all(pool.owns(fr, usage[fr]) for fr in self.short) for pool in ours if pool not in theirs)
 
-    def preference(self, victim: Victim) -> tuple[bool, float, int, float, int]:
-        """Other queues go first, then the LocalQueue that used most, the lowest priority, the newest."""
+    def preference(self, victim: Victim) -> tuple[bool, float, int, bool, float, int]:
+        """Other queues go first, then the LocalQueue that used most, then the lowest priority.
+
+        That is their rank. Of those that rank alike, the ones in its way go first, and then the newest.
+        """
         entry, own = victim.entry, victim.queue is self.queue
         recent_usage = self.queue.rank_of(entry.info.local_queue) if own else 0
-        return (own, -recent_usage, entry.info.priority, -entry.since[0], -entry.since[1])
+        return (own, -recent_usage, entry.info.priority, entry not in self.in_the_way, -entry.since[0], -entry.since[1])
+
+    def rank(self, victim: Victim) -> tuple[bool, float, int]:
+        return self.preference(victim)[:3]
 
 
 Search = Callable[[Preemptor], list[Victim]]
+Aim = Callable[[Search, Preemptor], list[Victim]]  # runs a search, and steers it to the victims that it wants
 
 
 def fewest(capacity: Capacity, candidates: Iterable[Victim], fits: Callable[[], bool]) -> list[Victim]:

@@ -1,8 +1,7 @@
 """Why a ClusterQueue admits nothing: it is invalid, or something that it names is missing or broken."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
-from kuota.api import validation
 from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.api.queues import ClusterQueueSpec, CohortSpec
 from kuota.scheduling.capacity.flavors import Flavor
@@ -31,13 +30,12 @@ def in_ancestry(cohort: str, specs: Mapping[str, CohortSpec], errors: Mapping[st
     return None
 
 
-def in_flavors(spec: ClusterQueueSpec, flavors: Mapping[str, Flavor]) -> Inactive | None:
+def in_flavors(spec: ClusterQueueSpec, flavors: Mapping[str, Flavor], topologies: Container[str]) -> Inactive | None:
     if missing := [name for name in spec.flavor_names if name not in flavors]:
         return Inactive(InactiveCode.FLAVOR_NOT_FOUND, f"ResourceFlavor {', '.join(missing)} does not exist")
     for name in spec.flavor_names:
-        if flavors[name].spec.topology_name:
-            lacking = validation.unsupported("spec.topologyName", "topology-aware placement")
-            return Inactive(InactiveCode.TOPOLOGY_NOT_FOUND, f"ResourceFlavor {name}: {lacking}")
+        if (topology := flavors[name].spec.topology_name) and topology not in topologies:
+            return Inactive(InactiveCode.TOPOLOGY_NOT_FOUND, f"Topology {topology} of flavor {name} does not exist")
     return None
 
 

@@ -1,14 +1,15 @@
 """Keeps the queues and their trees in step with the objects that an admin edits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from kuota.api import quantity, validation
-from kuota.api.checks import AdmissionCheck
+from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.api.config import Configuration
 from kuota.api.meta import Object
 from kuota.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec, LocalQueue, ResourceFlavor
 from kuota.api.timing import Timing, timing_of, timing_problems
+from kuota.api.topology import Topology
 from kuota.scheduling.capacity.flavors import Flavor
 from kuota.scheduling.capacity.quota import QuotaPool, recompute
 from kuota.scheduling.model.run_times import RunHistory
@@ -21,9 +22,11 @@ from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQu
 K = TypeVar("K")
 T = TypeVar("T")
 
+_PLACING_LATER = (PROVISIONING_CONTROLLER, MULTIKUEUE_CONTROLLER)
+
 
 class QueueSnapshot(NamedTuple):
-    """All that it takes to rebuild the queues of one tree elsewhere."""
+    """All that it takes to rebuild the queues of some trees elsewhere."""
 
     objects: list[Object]
     namespaces: dict[str, Mapping[str, str]]
@@ -37,6 +40,7 @@ class QueueCache:
     def __init__(self, config: Configuration) -> None:
         self._fair_sharing = config.admission_fair_sharing
         self.flavors: dict[str, Flavor] = {}
+        self.topologies: dict[str, tuple[str, ...]] = {}  # the levels of each
         self.queues: dict[str, ClusterQueueState] = {}
         self.cohorts: dict[str, QuotaPool] = {}
         self.locals: dict[str, LocalQueueState] = {}
@@ -47,6 +51,7 @@ class QueueCache:
         self._cohort_specs: dict[str, CohortSpec] = {}
         self._cohort_errors: dict[str, Inactive] = {}  # of the object itself
         self._broken_cohorts: dict[str, Inactive] = {}  # those, cycles, and all that hangs below
+        self._trees_with: dict[str, list[CohortTree]] = {}  # by flavor, once it has been asked for
         self._edited: dict[QuotaPool, None] = {}
         self._edited_locals: dict[LocalQueueState, None] = {}
 
@@ -67,14 +72,26 @@ class QueueCache:
     def queue_behind(self, local: LocalQueueState) -> ClusterQueueState | None:
         return self.queues.get(local.spec.cluster_queue or "") if local.spec else None
 
+    def trees_with(self, placed_flavors: Iterable[str]) -> list[CohortTree]:
+        trees: dict[CohortTree, None] = {}
+        for name in placed_flavors:
+            if name not in self._trees_with:
+                self._trees_with[name] = [*{q.tree: None for q in self.queues.values() if name in q.placed_flavors}]
+            trees |= dict.fromkeys(self._trees_with[name])
+        return list(trees)
+
     def apply(self, obj: Object, present: bool = True) -> ClusterQueueState | LocalQueueState | None:
-        """Take in a flavor, queue, cohort or check; or, without `present`, its deletion. Returns the queue, if one."""
+        """Take in one of an admin's objects; or, without `present`, its deletion. Returns the queue, if it is one."""
         name = obj.metadata.name
         _assign(self._objects, (type(obj), obj.metadata.key), obj, present)
         match obj:
             case ResourceFlavor():
                 _assign(self.flavors, name, Flavor(name, obj.spec), present)
                 self._touch_queues(lambda spec: name in spec.flavor_names)
+            case Topology():
+                _assign(self.topologies, name, obj.levels, present and bool(obj.levels))
+                using = {flavor.name for flavor in self.flavors.values() if flavor.spec.topology_name == name}
+                self._touch_queues(lambda spec: not using.isdisjoint(spec.flavor_names))
             case AdmissionCheck():
                 _assign(self._checks, name, obj, present)
                 self._touch_queues(lambda spec: any(rule.name == name for rule in spec.checks))
@@ -121,13 +138,13 @@ class QueueCache:
         """Have the next refresh ask again whether its waiting Workloads are admissible."""
         self._edited_locals |= dict.fromkeys(queue.locals.values() if isinstance(queue, ClusterQueueState) else [queue])
 
-    def snapshot(self, tree: CohortTree) -> QueueSnapshot:
-        locals_ = [local for queue in tree.queues for local in queue.locals.values()]
+    def snapshot(self, trees: list[CohortTree]) -> QueueSnapshot:
+        pools = [pool for tree in trees for pool in tree.root.subtree()]
+        locals_ = [local for tree in trees for queue in tree.queues for local in queue.locals.values()]
         keys: list[tuple[type, str]] = [(ResourceFlavor, name) for name in self.flavors]
+        keys += [(Topology, name) for name in self.topologies]
         keys += [(AdmissionCheck, name) for name in self._checks]
-        keys += [
-            (ClusterQueue if isinstance(pool, ClusterQueueState) else Cohort, pool.name) for pool in tree.root.subtree()
-        ]
+        keys += [(ClusterQueue if isinstance(pool, ClusterQueueState) else Cohort, pool.name) for pool in pools]
         keys += [(LocalQueue, local.key) for local in locals_]
         return QueueSnapshot(
             [self._objects[key] for key in keys if key in self._objects],
@@ -145,6 +162,8 @@ class QueueCache:
     def refresh(self) -> tuple[list[CohortTree], list[LocalQueueState]]:
         """Rebuild what the edits touched. Returns the new trees, and the LocalQueues to look at again."""
         edited, self._edited = self._edited, {}
+        if edited:
+            self._trees_with = {}
         for pool in edited:  # A cohort lasts while it has an object or a member.
             if self.cohorts.get(pool.name) is pool and not (pool.children or pool.name in self._cohort_specs):
                 del self.cohorts[pool.name]
@@ -251,13 +270,20 @@ class QueueCache:
         queue.inactive = (
             queue.own_problem
             or self._broken_cohorts.get(spec.cohort_name or "")
-            or inactive.in_flavors(spec, self.flavors)
+            or inactive.in_flavors(spec, self.flavors, self.topologies)
             or inactive.in_checks(spec, self._checks)
         )
         groups = spec.resource_groups
         queue.group_of = {name: index for index, group in enumerate(groups) for name in group.covered_resources}
         queue.flavor_names = spec.flavor_names
         queue.flavors = [[self.flavors[f.name] for f in g.flavors if f.name in self.flavors] for g in groups]
+        queue.placed_flavors = [flavor.name for each in queue.flavors for flavor in each if flavor.spec.topology_name]
+        queue.placed_later = {
+            flavor
+            for rule in spec.checks
+            if rule.name in self._checks and self._checks[rule.name].spec.controller_name in _PLACING_LATER
+            for flavor in rule.on_flavors or queue.placed_flavors
+        }
 
 
 def _timing_of(obj: Object | None) -> Timing:

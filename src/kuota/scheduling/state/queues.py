@@ -45,6 +45,8 @@ class ClusterQueueState(QuotaPool):
         self.group_of: dict[str, int] = {}  # by resource
         self.flavors: list[list[Flavor]] = []  # by resource group
         self.flavor_names: list[str] = []
+        self.placed_flavors: list[str] = []  # those with a Topology
+        self.placed_later: set[str] = set()  # those of them whose pods are placed after provisioning, or elsewhere
         self.admission_fair_sharing = False  # whether its LocalQueues are served by past usage
         self.locals: dict[str, LocalQueueState] = {}
         self.queueing = BEST_EFFORT_FIFO
@@ -52,6 +54,11 @@ class ClusterQueueState(QuotaPool):
         self.reserved: dict[Entry, None] = {}  # charged in RESERVED
         self.planned: dict[Entry, None] = {}  # charged in PLANNED
         self.tree = CohortTree(self, [self])
+
+    @property
+    def places_all(self) -> bool:
+        """Then a pod set that asks for no topology is placed too."""
+        return len(self.placed_flavors) == len(self.flavor_names)
 
     @property
     def reclaims(self) -> bool:
@@ -75,7 +82,7 @@ class ClusterQueueState(QuotaPool):
 
 @dataclass(eq=False)
 class CohortTree:
-    """Queues that share quota. What happens in one tree never concerns another."""
+    """Queues that share quota. What happens in one tree concerns another only if they share nodes."""
 
     root: QuotaPool
     queues: list[ClusterQueueState]

@@ -11,10 +11,13 @@ from kuota.scheduling.model.run_times import RunTime, gpus_in
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.pending.pending_queue import EquivalenceClass
+from kuota.scheduling.placement.placer import Placer
 from kuota.scheduling.reasons import VACATING, Inadmissible, NoRoom, Preemption, Reason
 from kuota.scheduling.state.alarms import Alarms
 from kuota.scheduling.state.queue_cache import QueueCache
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
+
+_BALANCED_PLACEMENT = "TASBalancedPlacement"
 
 AdmissionRule = Callable[[LocalQueueState, ClusterQueueState, WorkloadInfo | None], Inadmissible | None]
 
@@ -23,6 +26,8 @@ class SchedulerState:
     def __init__(self, config: Configuration) -> None:
         self.cache = QueueCache(config)
         self.capacity = Capacity()
+        self.placer = Placer(self.capacity, self.cache.flavors, config.feature_gates.get(_BALANCED_PLACEMENT, False))
+        self.freed_nodes: set[str] = set()  # hostnames with more room, which other trees have yet to hear of
         self.alarms = Alarms()
         self.admission_rules: list[AdmissionRule] = []  # the policies'
         self.entries: dict[str, Entry] = {}  # by UID
@@ -145,7 +150,7 @@ class SchedulerState:
             del queue.planned[entry]
             queue.tree.preemptors.pop(entry, None)
             if old is not entry.reserved and _shrinks(old, assignment):  # Reserved quota frees nothing yet.
-                self.wake(queue.tree, old.usage)
+                self._note_release(queue, old)
             self.cache.prune_queue(queue)
         if assignment:
             queue = self.cache.queue(assignment.queue)
@@ -164,13 +169,27 @@ class SchedulerState:
             del queue.reserved[entry], local.reserved[entry]
             self.changed.update((queue, local))
             if _shrinks(old, assignment):
-                self.wake(queue.tree, old.usage)
+                self._note_release(queue, old)
             self.cache.prune_queue(queue)
         if assignment:
             queue = self.cache.queue(assignment.queue)
             self.capacity.reserve(queue, assignment, RESERVED)
             queue.reserved[entry] = local.reserved[entry] = None
             self.changed.update((queue, local))
+
+    def reassign(self, entry: Entry, assignment: Assignment) -> None:
+        """An entry that holds quota keeps it, on other nodes."""
+        running = entry.planned is entry.reserved
+        self.reserve(entry, assignment)
+        if running:
+            self.plan(entry, assignment)
+
+    def sharing_nodes(self, tree: CohortTree) -> list[CohortTree]:
+        """The tree, and then the others whose Workloads may be on its nodes."""
+        if not self.placer.flavors:
+            return [tree]
+        flavors = self.placer.overlapping({name for queue in tree.queues for name in queue.placed_flavors})
+        return [tree, *(other for other in self.cache.trees_with(flavors) if other is not tree)]
 
     def wake(self, tree: CohortTree, freed: Usage | None = None) -> None:
         """Have the queues tried again that could use what was freed; without that, every queue in the tree."""
@@ -194,7 +213,7 @@ class SchedulerState:
 
     def refuse(self, queue: ClusterQueueState, eq_class: EquivalenceClass, reason: Reason) -> bool:
         """Record why the head cannot start. Returns whether it was parked, so that the next can be tried."""
-        parked = not queue.queueing.strict or reason.code in queue.queueing.skips
+        parked = not queue.queueing.strict or (queue.queueing.skips_hopeless and reason.hopeless)
         self.explain(queue, eq_class, reason, to_all=parked)
         if parked:
             queue.pending.park(eq_class)
@@ -218,6 +237,11 @@ class SchedulerState:
         if reason and (not last or last.code is not reason.code or (not reason.volatile and last != reason)):
             entry.last_reason = reason
             self.decisions.append(Wait(entry.info, reason))
+
+    def _note_release(self, queue: ClusterQueueState, assignment: Assignment) -> None:
+        self.wake(queue.tree, assignment.usage)
+        for placement in assignment.placements:
+            self.freed_nodes.update(hostname for hostname, _ in placement.nodes)
 
     def _leave_pending(self, entry: Entry) -> None:
         if queue := self.pending_in.pop(entry, None):
@@ -253,4 +277,10 @@ def _is_head(entry: Entry, queue: ClusterQueueState) -> bool:
 
 
 def _shrinks(old: Assignment, new: Assignment | None) -> bool:
-    return new is None or new.queue != old.queue or any(n > new.usage.get(fr, 0) for fr, n in old.usage.items())
+    if new is None or new.queue != old.queue or _node_charges(old) != _node_charges(new):
+        return True
+    return any(n > new.usage.get(fr, 0) for fr, n in old.usage.items())
+
+
+def _node_charges(assignment: Assignment) -> list[object]:
+    return [(placement.pods.footprint, placement.nodes) for placement in assignment.placements]

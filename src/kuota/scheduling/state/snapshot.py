@@ -1,8 +1,10 @@
-"""One cohort tree, in a form that shares nothing changeable with the scheduler that it came from."""
+"""A cohort tree and those that share its nodes, in a form that shares nothing changeable with their scheduler."""
 
 from typing import NamedTuple
 
 from kuota.api.config import Configuration
+from kuota.scheduling.capacity.nodes import Nodes
+from kuota.scheduling.model.nodes import NodeInfo, OtherPods
 from kuota.scheduling.model.shapes import Shapes
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.state.queue_cache import QueueSnapshot
@@ -31,13 +33,21 @@ class TreeSnapshot(NamedTuple):
     running: list[Running]
     waiting: list[tuple[int, WorkloadInfo]]  # each with its number of arrival
     fair_share_losses: dict[str, int]  # by UID
+    nodes: list[NodeInfo]
+    other_pods: dict[str, OtherPods]  # by the node's name
 
     @classmethod
     def of(
-        cls, tree: CohortTree, config: Configuration, queues: QueueSnapshot, closed: dict[str, float]
+        cls,
+        trees: list[CohortTree],
+        config: Configuration,
+        queues: QueueSnapshot,
+        closed: dict[str, float],
+        nodes: Nodes,
     ) -> "TreeSnapshot":
-        reserved = [entry for queue in tree.queues for entry in queue.reserved]
-        waiting: list[Entry] = [e for queue in tree.queues for local in queue.locals.values() for e in local.waiting]
+        members = [queue for tree in trees for queue in tree.queues]
+        reserved = [entry for queue in members for entry in queue.reserved]
+        waiting: list[Entry] = [e for queue in members for local in queue.locals.values() for e in local.waiting]
         return cls(
             config,
             queues,
@@ -45,4 +55,6 @@ class TreeSnapshot(NamedTuple):
             [Running(e.info, e.reserved, e.since, e.started) for e in reserved if e.reserved and e.planned],
             [(entry.arrival, entry.info) for entry in waiting],
             {e.info.uid: e.fair_share_losses for e in (*reserved, *waiting) if e.fair_share_losses},
+            list(nodes.infos.values()) if any(queue.placed_flavors for queue in members) else [],
+            {name: OtherPods(pods.staying) for name, pods in nodes.other_pods.items()},
         )

@@ -1,0 +1,1 @@
+"""Which nodes the pods of a flavor with a Topology go to."""
