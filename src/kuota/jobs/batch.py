@@ -71,9 +71,11 @@ class BatchJob(ResizableJob, ManagedJob):
         # No pod is created once the outcome is decided, nor in a work queue once one has succeeded.
         no_more_pods = self.condition("SuccessCriteriaMet") or self.condition("FailureTarget")
         drained = succeeded and "completions" not in spec and dig(status, "ready", 0) >= dig(status, "active", 0)
+        # Its last pods may end just as it is stopped. Without the start time, which a restore clears, it cannot finish.
+        concluding = status.get("startTime") and (no_more_pods or status.get("uncountedTerminatedPods"))
         return Progress(
             self.outcome("Complete"),
-            active=bool(status.get("active") or status.get("terminating")),
+            active=bool(status.get("active") or status.get("terminating") or concluding),
             ready=bool(no_more_pods or drained) or settled + done - succeeded >= wanted,
             # A Job with one pod keeps its quota until it is complete, which spares a write.
             remaining={MAIN: left} if wanted > 1 and left < wanted else {},

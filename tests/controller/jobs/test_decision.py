@@ -123,3 +123,16 @@ def test_of_several_workloads_a_job_runs_on_its_own_that_holds_quota():
     assert current_workload(job(), [earlier, workload("finished"), waiting, admitted]) is admitted
     assert current_workload(job(), [earlier, workload("finished"), waiting]) is waiting
     assert current_workload(job(), [earlier]) is None
+
+
+@pytest.mark.parametrize(
+    ("status", "waited_for"),
+    [
+        ({"conditions": [{"type": "SuccessCriteriaMet", "status": "True"}]}, True),
+        ({"conditions": [{"type": "FailureTarget", "status": "True"}]}, True),
+        ({"uncountedTerminatedPods": {"succeeded": ["uid"]}}, True),
+        ({"uncountedTerminatedPods": {}}, False),
+    ],
+)
+def test_a_job_that_ends_as_it_is_stopped_is_left_to_finish(status, waited_for):
+    assert job(status={"startTime": "2027-01-01T00:00:00Z", **status}).progress().active == waited_for
