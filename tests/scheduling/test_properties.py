@@ -178,7 +178,11 @@ class RandomWorld(World):
             fewest = info.shapes.tail[1] if info.shapes.tail else pods.replicas
             for flavor in self.specs[queue]["resourceGroups"][0]["flavors"]:
                 request = {(flavor["name"], resource): each * fewest for resource, each in pods.requests}
-                assert not self.allowed(queue, request), f"{name} could start on {flavor['name']}"
+                placeable = self.nodes_would_hold(flavor["name"], pods._replace(replicas=fewest))
+                assert not (placeable and self.allowed(queue, request)), f"{name} could start on {flavor['name']}"
+
+    def nodes_would_hold(self, flavor_name, pods):
+        return True  # No flavor here has a Topology.
 
     def moves_on_waking(self, freed):
         """What is started or stopped when every tree is told of a release. None has every queue tried again."""
@@ -207,7 +211,10 @@ class RandomWorld(World):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_events_keep_every_promise(seed):
-    world = RandomWorld(seed)
+    keep_every_promise(RandomWorld(seed))
+
+
+def keep_every_promise(world):
     for number in range(EVENTS_A_SEED):
         world.event(number)  # which checks that usage is the sum of admissions
         if number % 10 == 0:

@@ -88,16 +88,18 @@ def _snuggest(offers: list[_Offer], count: int) -> list[_Offer]:
     wanted, most = len(_largest(offers, count)), max((offer.room for offer in offers), default=0)
     # By how many have been picked, whether one of them has the leader, and how much they hold.
     picks: dict[tuple[int, bool, int], tuple[_Offer, ...]] = {(0, False, 0): ()}
-    seen = Counter[tuple[int, int]]()
+    found, extended = list(picks), Counter[tuple[int, int]]()
     for offer in offers:
-        seen[offer.room, offer.beside_leader] += 1
-        if seen[offer.room, offer.beside_leader] > wanted:
-            continue
-        for (number, led, held), picked in list(picks.items()):
+        # An offer adds nothing to the picks that an equal one was added to before.
+        alike = (offer.room, offer.beside_leader)
+        start, extended[alike] = extended[alike], len(found)
+        for number, led, held in found[start:]:
             ways = [(led, offer.room)] + ([] if led or offer.beside_leader < 0 else [(True, offer.beside_leader)])
             for leads, room in ways:
-                if number < wanted and held + room + (wanted - number - 1) * most >= count:
-                    picks.setdefault((number + 1, leads, held + room), (*picked, offer))
+                key = (number + 1, leads, held + room)
+                if number < wanted and key not in picks and key[2] + (wanted - key[0]) * most >= count:
+                    picks[key] = (*picks[number, led, held], offer)
+                    found.append(key)
     complete = [key for key in picks if key[:2] == (wanted, True)]
     return list(picks[min(complete)]) if complete else []
 

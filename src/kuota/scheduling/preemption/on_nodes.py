@@ -3,9 +3,8 @@
 It only aims. The queue's own search takes them first among their equals, and still decides who may be preempted.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from itertools import accumulate, groupby
 
 from kuota.scheduling.capacity.nodes import SOON
 from kuota.scheduling.model.run_times import gpus_of_pod
@@ -50,13 +49,13 @@ def _aim(
     demands = sorted(demands, key=lambda demand: -demand.padded * gpus_of_pod(demand.kind.footprint))
     with preemptor.capacity.trial() as trial:
         for demand in demands:
-            left = [victim for victim in candidates if victim.entry not in aim]
-            if (found := _cheapest(preemptor, demand, left, ranked)) is None:
+            if (found := _cheapest(preemptor, demand, candidates, ranked)) is None:
                 return None if demand is demands[0] else aim
             aim.update(victim.entry for victim in found)
             if demand is not demands[-1]:
                 for victim in found:
                     victim.remove(trial)
+                candidates = [victim for victim in candidates if victim.entry not in aim]
                 trial.hold(demand.place(SOON).values(), SOON)
     return aim
 
@@ -64,8 +63,10 @@ def _aim(
 def _cheapest(preemptor: Preemptor, demand: Demand, candidates: list[Victim], ranked: bool) -> list[Victim] | None:
     """It reaches no higher rank than it must, and takes as few GPUs from that rank as it can."""
     clearing = Clearing(demand, [victim.entry.planned for victim in candidates if victim.entry.planned])
-    sizes = [len(list(alike)) for _, alike in groupby(candidates, preemptor.rank)] if ranked else []
-    ends = [0, *accumulate(sizes or [len(candidates)])]
+    ends = [0]  # of each rank
+    while ranked and ends[-1] < len(candidates):
+        ends.append(bisect_right(candidates, preemptor.rank(candidates[ends[-1]]), ends[-1], key=preemptor.rank))
+    ends[1:] = ends[1:] or [len(candidates)]
     highest = bisect_left(ends, True, 1, len(ends) - 1, key=clearing.possible)
     found = clearing.cheapest(ends[highest], cheap=ends[highest - 1])
     return None if found is None else [candidates[position] for position in sorted(found)]
