@@ -30,7 +30,7 @@ from tests.proxy import Proxy
 ADMISSION = "admissionregistration.k8s.io/v1"
 CLUSTER_SCOPED = {
     *("AdmissionCheck", "ClusterQueue", "Cohort", "ProvisioningRequestConfig", "ResourceFlavor"),
-    *("MultiKueueCluster", "MultiKueueConfig", "APIService"),
+    *("MultiKueueCluster", "MultiKueueConfig", "APIService", "Topology", "PersistentVolume"),
     *("WorkloadPriorityClass", "ClusterTrainingRuntime", "CustomResourceDefinition", "Namespace", "Node"),
     *("PriorityClass", "RuntimeClass", "ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicyBinding"),

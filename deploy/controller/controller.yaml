@@ -60,9 +60,9 @@ spec:
       - DELETE
   validations:
   - expression: '!(oldObject.metadata.name in [''resourceflavors.kueue.x-k8s.io'', ''clusterqueues.kueue.x-k8s.io'', ''localqueues.kueue.x-k8s.io'',
-      ''cohorts.kueue.x-k8s.io'', ''workloadpriorityclasses.kueue.x-k8s.io'', ''admissionchecks.kueue.x-k8s.io'', ''multikueueconfigs.kueue.x-k8s.io'',
-      ''multikueueclusters.kueue.x-k8s.io'', ''provisioningrequestconfigs.kueue.x-k8s.io'', ''workloads.kueue.x-k8s.io'',
-      ''kueue-system''])'
+      ''topologies.kueue.x-k8s.io'', ''cohorts.kueue.x-k8s.io'', ''workloadpriorityclasses.kueue.x-k8s.io'', ''admissionchecks.kueue.x-k8s.io'',
+      ''multikueueconfigs.kueue.x-k8s.io'', ''multikueueclusters.kueue.x-k8s.io'', ''provisioningrequestconfigs.kueue.x-k8s.io'',
+      ''workloads.kueue.x-k8s.io'', ''kueue-system''])'
     message: kuota's queues depend on it; use `kuota uninstall`, or delete the binding kuota-keep-queues first
 ---
 apiVersion: admissionregistration.k8s.io/v1

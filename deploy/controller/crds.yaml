@@ -94,7 +94,7 @@ spec:
                 type: string
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                description: Asks for topology-aware placement, which kuota refuses.
+                description: The Topology by which pods are placed on those nodes. It cannot change once it is set.
           apiVersion:
             type: string
           kind:
@@ -176,7 +176,7 @@ spec:
                 type: string
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                description: Asks for topology-aware placement, which kuota refuses.
+                description: The Topology by which pods are placed on those nodes. It cannot change once it is set.
           apiVersion:
             type: string
           kind:
@@ -1602,6 +1602,91 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: topologies.kueue.x-k8s.io
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+spec:
+  group: kueue.x-k8s.io
+  scope: Cluster
+  names:
+    kind: Topology
+    listKind: TopologyList
+    plural: topologies
+    singular: topology
+    shortNames:
+    - topo
+  versions:
+  - name: v1beta1
+    served: true
+    storage: false
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The node labels by which the pods of a flavor are placed close together.
+        properties:
+          spec:
+            type: object
+            description: The hierarchy.
+            properties:
+              levels:
+                type: array
+                items:
+                  type: object
+                  description: One level of the hierarchy, such as the rack.
+                  properties:
+                    nodeLabel:
+                      type: string
+                      description: The label whose value names a node's domain at this level.
+                  required:
+                  - nodeLabel
+                minItems: 1
+                maxItems: 16
+                description: From the widest to the narrowest.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+  - name: v1beta2
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The node labels by which the pods of a flavor are placed close together.
+        properties:
+          spec:
+            type: object
+            description: The hierarchy.
+            properties:
+              levels:
+                type: array
+                items:
+                  type: object
+                  description: One level of the hierarchy, such as the rack.
+                  properties:
+                    nodeLabel:
+                      type: string
+                      description: The label whose value names a node's domain at this level.
+                  required:
+                  - nodeLabel
+                minItems: 1
+                maxItems: 16
+                description: From the widest to the narrowest.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+  conversion:
+    strategy: None
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: cohorts.kueue.x-k8s.io
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
@@ -2804,9 +2889,54 @@ spec:
                       description: The fewest with which the job may start when there is no quota for all.
                     topologyRequest:
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
+                      description: How close together the pods must be. A level is one of the node labels of the flavor's
+                        Topology.
+                      properties:
+                        required:
+                          type: string
+                          description: The level at which all of them must share a domain.
+                        preferred:
+                          type: string
+                          description: The level at which they should, if there is room.
+                        unconstrained:
+                          type: boolean
+                          description: They are placed on nodes, however far apart.
+                        podIndexLabel:
+                          type: string
+                          description: The label that numbers the pods.
+                        subGroupIndexLabel:
+                          type: string
+                          description: The label that numbers their Jobs, if there are several.
+                        subGroupCount:
+                          type: integer
+                          format: int64
+                          description: How many Jobs there are.
+                        podSetGroupName:
+                          type: string
+                          description: A leader and its workers have the same one, and are placed together.
+                        podSetSliceRequiredTopology:
+                          type: string
+                          description: The level at which each slice must share a domain.
+                        podSetSliceSize:
+                          type: integer
+                          format: int64
+                          description: How many pods a slice has.
+                        podsetSliceRequiredTopologyConstraints:
+                          type: array
+                          items:
+                            type: object
+                            description: Each run of so many ranks shares a domain.
+                            properties:
+                              topology:
+                                type: string
+                                description: The level.
+                              size:
+                                type: integer
+                                format: int64
+                                description: How many pods.
+                          description: Up to three layers of slices, from the widest to the narrowest, in place of those
+                            two fields.
                       x-kubernetes-map-type: atomic
-                      description: Asks for topology-aware placement, which kuota refuses.
                   required:
                   - template
                 minItems: 1
@@ -2932,12 +3062,34 @@ spec:
                           description: How many pods were admitted.
                         topologyAssignment:
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-map-type: atomic
-                          description: Written by Kueue's topology-aware placement.
+                          description: The domains that the pods go to, in the order of their ranks.
+                          properties:
+                            levels:
+                              type: array
+                              items:
+                                type: string
+                              description: 'The node labels that name a domain: the hostname if that is the Topology''s
+                                lowest level, or else all.'
+                            domains:
+                              type: array
+                              items:
+                                type: object
+                                description: The pods in one domain.
+                                properties:
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                    description: Its label values, with one for each level.
+                                  count:
+                                    type: integer
+                                    format: int64
+                                    description: How many pods go there.
+                              description: The domains.
                         delayedTopologyRequest:
                           type: string
-                          description: Written by Kueue's topology-aware placement.
+                          description: Pending while the pods wait for their nodes to be provisioned, or for a worker
+                            cluster. Then Ready.
                       required:
                       - name
                     description: One for each pod set, in order.
@@ -3134,9 +3286,12 @@ spec:
                 type: array
                 items:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                  x-kubernetes-map-type: atomic
-                description: Written by Kueue's topology-aware placement.
+                  description: A node that has failed.
+                  properties:
+                    name:
+                      type: string
+                      description: Its hostname label.
+                description: The nodes of its placement that have failed, until they are replaced.
               preemptionGates:
                 type: array
                 items:
@@ -3215,9 +3370,54 @@ spec:
                       description: The fewest with which the job may start when there is no quota for all.
                     topologyRequest:
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
+                      description: How close together the pods must be. A level is one of the node labels of the flavor's
+                        Topology.
+                      properties:
+                        required:
+                          type: string
+                          description: The level at which all of them must share a domain.
+                        preferred:
+                          type: string
+                          description: The level at which they should, if there is room.
+                        unconstrained:
+                          type: boolean
+                          description: They are placed on nodes, however far apart.
+                        podIndexLabel:
+                          type: string
+                          description: The label that numbers the pods.
+                        subGroupIndexLabel:
+                          type: string
+                          description: The label that numbers their Jobs, if there are several.
+                        subGroupCount:
+                          type: integer
+                          format: int64
+                          description: How many Jobs there are.
+                        podSetGroupName:
+                          type: string
+                          description: A leader and its workers have the same one, and are placed together.
+                        podSetSliceRequiredTopology:
+                          type: string
+                          description: The level at which each slice must share a domain.
+                        podSetSliceSize:
+                          type: integer
+                          format: int64
+                          description: How many pods a slice has.
+                        podsetSliceRequiredTopologyConstraints:
+                          type: array
+                          items:
+                            type: object
+                            description: Each run of so many ranks shares a domain.
+                            properties:
+                              topology:
+                                type: string
+                                description: The level.
+                              size:
+                                type: integer
+                                format: int64
+                                description: How many pods.
+                          description: Up to three layers of slices, from the widest to the narrowest, in place of those
+                            two fields.
                       x-kubernetes-map-type: atomic
-                      description: Asks for topology-aware placement, which kuota refuses.
                   required:
                   - template
                 minItems: 1
@@ -3357,12 +3557,68 @@ spec:
                           description: How many pods were admitted.
                         topologyAssignment:
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-map-type: atomic
-                          description: Written by Kueue's topology-aware placement.
+                          description: The domains that the pods go to, in the order of their ranks.
+                          properties:
+                            levels:
+                              type: array
+                              items:
+                                type: string
+                              description: 'The node labels that name a domain: the hostname if that is the Topology''s
+                                lowest level, or else all.'
+                            slices:
+                              type: array
+                              items:
+                                type: object
+                                description: A run of domains.
+                                properties:
+                                  domainCount:
+                                    type: integer
+                                    format: int64
+                                    description: How many there are.
+                                  valuesPerLevel:
+                                    type: array
+                                    items:
+                                      type: object
+                                      description: The domains' values at one level.
+                                      properties:
+                                        universal:
+                                          type: string
+                                          description: The value, if they share one.
+                                        individual:
+                                          type: object
+                                          description: 'A value for each domain: the prefix, its root and the suffix.'
+                                          properties:
+                                            prefix:
+                                              type: string
+                                              description: What all begin with.
+                                            suffix:
+                                              type: string
+                                              description: What all end with.
+                                            roots:
+                                              type: array
+                                              items:
+                                                type: string
+                                              description: The rest of each.
+                                    description: Their label values, with one item for each level.
+                                  podCounts:
+                                    type: object
+                                    description: How many pods go to each domain.
+                                    properties:
+                                      universal:
+                                        type: integer
+                                        format: int64
+                                        description: The number, if it is the same for all.
+                                      individual:
+                                        type: array
+                                        items:
+                                          type: integer
+                                          format: int64
+                                        description: The number for each.
+                              description: The domains.
                         delayedTopologyRequest:
                           type: string
-                          description: Written by Kueue's topology-aware placement.
+                          description: Pending while the pods wait for their nodes to be provisioned, or for a worker
+                            cluster. Then Ready.
                       required:
                       - name
                     description: One for each pod set, in order.
@@ -3563,9 +3819,12 @@ spec:
                 type: array
                 items:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                  x-kubernetes-map-type: atomic
-                description: Written by Kueue's topology-aware placement.
+                  description: A node that has failed.
+                  properties:
+                    name:
+                      type: string
+                      description: Its hostname label.
+                description: The nodes of its placement that have failed, until they are replaced.
               preemptionGates:
                 type: array
                 items:

@@ -19,6 +19,9 @@ rules:
   resources:
   - limitranges
   - namespaces
+  - nodes
+  - persistentvolumeclaims
+  - persistentvolumes
   - pods
   - podtemplates
   verbs:
@@ -90,6 +93,7 @@ rules:
   - multikueueconfigs
   - provisioningrequestconfigs
   - resourceflavors
+  - topologies
   - workloadpriorityclasses
   - workloads
   verbs:
@@ -217,6 +221,7 @@ rules:
   - multikueueconfigs
   - provisioningrequestconfigs
   - resourceflavors
+  - topologies
   - workloadpriorityclasses
   - workloads
   verbs:
@@ -356,6 +361,7 @@ rules:
   - multikueueconfigs/status
   - provisioningrequestconfigs/status
   - resourceflavors/status
+  - topologies/status
   - workloadpriorityclasses/status
   - workloads/status
   verbs:
@@ -461,12 +467,6 @@ rules:
   verbs:
   - create
 - apiGroups:
-  - ''
-  resources:
-  - nodes
-  verbs:
-  - list
-- apiGroups:
   - apiregistration.k8s.io
   resources:
   - apiservices
@@ -514,6 +514,7 @@ rules:
   - resourceflavors.kueue.x-k8s.io
   - clusterqueues.kueue.x-k8s.io
   - localqueues.kueue.x-k8s.io
+  - topologies.kueue.x-k8s.io
   - cohorts.kueue.x-k8s.io
   - workloadpriorityclasses.kueue.x-k8s.io
   - admissionchecks.kueue.x-k8s.io
@@ -695,6 +696,7 @@ rules:
   - multikueueconfigs
   - provisioningrequestconfigs
   - resourceflavors
+  - topologies
   - workloadpriorityclasses
   - workloads
   verbs:
@@ -782,6 +784,7 @@ rules:
   - clusterqueues
   - cohorts
   - resourceflavors
+  - topologies
   - workloadpriorityclasses
   verbs:
   - get

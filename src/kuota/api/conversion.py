@@ -7,6 +7,7 @@ from msgspec import DecodeError, json
 from kuota.api.documents import Json, dig, put, reach
 from kuota.api.names import GROUP, V1BETA1_SPELLING
 from kuota.api.resources import OLD_VERSION, STORED_VERSION
+from kuota.api.topology_assignment import to_compact, to_plain
 
 # Fields that were only renamed, as (v1beta1, v1beta2).
 RENAMED = {
@@ -24,6 +25,7 @@ PRIORITY_SOURCES = {
     f"{GROUP}/workloadpriorityclass": {"group": GROUP, "kind": "WorkloadPriorityClass"},
     "scheduling.k8s.io/priorityclass": {"group": "scheduling.k8s.io", "kind": "PriorityClass"},
 }
+ASSIGNMENTS = "status.admission.podSetAssignments"
 _CHECKS, _STRATEGY = "spec.admissionChecks", "spec.admissionChecksStrategy"
 _RETRY_DELAY = "spec.retryDelayMinutes"
 
@@ -94,7 +96,14 @@ def _queue_down(obj: Json, spelling: Json) -> None:
         put(obj, _CHECKS, [rule["name"] for rule in rules])
 
 
+def _respell_placements(obj: Json, respell: Callable[[Json], Json]) -> None:
+    for pods in dig(obj, ASSIGNMENTS, []):
+        if placed := pods.get("topologyAssignment"):
+            pods["topologyAssignment"] = respell(placed)
+
+
 def _workload_up(obj: Json, _: Json) -> None:
+    _respell_placements(obj, to_compact)
     name, source = _take(obj, "spec.priorityClassName"), _take(obj, "spec.priorityClassSource")
     if name:
         origin = PRIORITY_SOURCES.get(str(source), PRIORITY_SOURCES["scheduling.k8s.io/priorityclass"])
@@ -102,6 +111,7 @@ def _workload_up(obj: Json, _: Json) -> None:
 
 
 def _workload_down(obj: Json, _: Json) -> None:
+    _respell_placements(obj, to_plain)
     if isinstance(ref := _take(obj, "spec.priorityClassRef"), dict):
         put(obj, "spec.priorityClassName", ref["name"])
         put(obj, "spec.priorityClassSource", f"{ref['group']}/{ref['kind'].lower()}")

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from kuota.api import checks, conversion, multicluster, queues, resources
+from kuota.api import checks, conversion, multicluster, queues, resources, topology
 from kuota.api.documents import Json, clone, dig, put
 from kuota.api.meta import Object, Resource
-from kuota.api.schema import object_schema
+from kuota.api.schema import field_schema, object_schema
+from kuota.api.topology_assignment import PlainAssignment
 from kuota.api.workload import Workload
 
 
@@ -47,6 +48,7 @@ DEFINITIONS = (
         ["queue", "queues", "lq"],
         (_column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
     ),
+    Definition(resources.TOPOLOGIES, topology.Topology, ["topo"]),
     Definition(resources.COHORTS, queues.Cohort, ["co"]),
     Definition(
         resources.WORKLOAD_PRIORITIES,
@@ -162,6 +164,9 @@ def _old_version(kind: str, stored: Json) -> Json:
     if kind == "ClusterQueue":
         for path, word in conversion.OLD_SEARCH_WORDS.items():
             dig(schema, _in_schema(path))["enum"].append(word)
+    if kind == "Workload":
+        assigned = dig(schema, _in_schema(conversion.ASSIGNMENTS))["items"]["properties"]
+        assigned["topologyAssignment"] = field_schema(PlainAssignment)
     return version
 
 

@@ -20,6 +20,9 @@ POD_GROUP_SIZE = _KUEUE + "pod-group-total-count"
 POD_GROUP_FAST = _KUEUE + "pod-group-fast-admission"
 POD_GROUP_SERVING = _KUEUE + "pod-group-serving"
 RETRIABLE_IN_GROUP = _KUEUE + "retriable-in-group"
+POD_INDEX = _KUEUE + "pod-group-pod-index"
+POD_INDEX_FROM = _KUEUE + "pod-group-pod-index-label"
+POD_INDEX_OFFSET = _KUEUE + "pod-index-offset"
 CLUSTER_NAMES = _KUEUE + "multikueue-cluster-names"
 PROVISIONING_PREFIX = f"provreq.{GROUP}/"
 
@@ -35,6 +38,7 @@ IS_GROUP_WORKLOAD = _KUEUE + "is-group-workload"
 SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
 STOPPING = _KUEUE + "stopping"
 ADMISSION_GATE = _KUEUE + "admission"
+TOPOLOGY_GATE = _KUEUE + "topology"
 IN_USE = _KUEUE + "resource-in-use"
 ORIGIN = _KUEUE + "multikueue-origin"
 WORKER_POD = _KUEUE + "multikueue-worker-workload-pod"
@@ -59,18 +63,6 @@ UNSUPPORTED_ANNOTATIONS = {
     _KUEUE + "elastic-job": "elastic workload slices",
     _KUEUE + "priority-boost": "priority boosts",
     _KUEUE + "safe-to-forcefully-delete": "forced Pod deletion",
-    **dict.fromkeys(
-        (
-            _KUEUE + "podset-required-topology",
-            _KUEUE + "podset-preferred-topology",
-            _KUEUE + "podset-unconstrained-topology",
-            _KUEUE + "podset-slice-required-topology",
-            _KUEUE + "podset-slice-required-topology-constraints",
-            _KUEUE + "podset-slice-size",
-            _KUEUE + "podset-group-name",
-        ),
-        "topology-aware placement",
-    ),
 }
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -23,7 +23,7 @@ class FlavorSpec(Model):
     tolerations: Annotated[list[Toleration], Meta(max_length=8)] = []
     """Tolerations that are added to each admitted job."""
     topology_name: Reference | None = None
-    """Asks for topology-aware placement, which kuota refuses."""
+    """The Topology by which pods are placed on those nodes. It cannot change once it is set."""
 
 
 class ResourceFlavor(Object):

@@ -16,7 +16,7 @@ _QUANTITY = {"x-kubernetes-int-or-string": True, "anyOf": [{"type": "integer"}, 
 
 
 def object_schema(model: type) -> Json:
-    schema = _schema(types.type_info(model))
+    schema = field_schema(model)
     for part in schema["properties"].values():
         part.pop("default", None)  # An object without `spec` stays without, as in Kueue.
     schema["properties"] |= {
@@ -25,6 +25,10 @@ def object_schema(model: type) -> Json:
         "metadata": {"type": "object"},
     }
     return schema
+
+
+def field_schema(model: type) -> Json:
+    return _schema(types.type_info(model))
 
 
 def _schema(kind: types.Type) -> Json:

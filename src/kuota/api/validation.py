@@ -15,19 +15,12 @@ from kuota.api.pods import PodTemplate, pod_requests
 from kuota.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceFlavor, ResourceGroup
 from kuota.api.selectors import LabelSelector
 from kuota.api.timing import timing_problems
+from kuota.api.topology import HOSTNAME, Topology
+from kuota.api.topology_request import PodSetTopologyRequest, group_problems, request_problems, unreadable_annotations
 from kuota.api.workload import MAX_POD_SETS, PodSet, Workload
 
 Problems = Iterator[str]
 _NEGLIGIBLE_WEIGHT = quantity.parse("1n")  # Shares are divided by it.
-_TOPOLOGY_FIELDS = (
-    "required",
-    "preferred",
-    "unconstrained",
-    "podSetGroupName",
-    "podSetSliceRequiredTopology",
-    "podSetSliceSize",
-    "podsetSliceRequiredTopologyConstraints",
-)
 
 
 def unsupported(field: str, feature: str) -> str:
@@ -39,6 +32,13 @@ def object_problems(obj: Object, old: Object | None = None) -> Problems:
     match obj:
         case ResourceFlavor():
             yield from flavor_problems(obj)
+            if isinstance(old, ResourceFlavor) and old.spec.topology_name not in (None, obj.spec.topology_name):
+                yield "spec.topologyName: cannot be changed once it is set; make a new ResourceFlavor"
+        case Topology():
+            yield from topology_problems(obj)
+            before = old.levels if isinstance(old, Topology) else obj.levels
+            if before != obj.levels and not before[-1:] == obj.levels[-1:] == (HOSTNAME,):
+                yield f"spec.levels: can be changed only while {HOSTNAME} is, and stays, the lowest"
         case ClusterQueue():
             yield from cluster_queue_problems(obj)
         case Cohort():
@@ -69,6 +69,8 @@ def flavor_problems(flavor: ResourceFlavor) -> Problems:
     spec = flavor.spec
     if spec.topology_name:
         yield unsupported("spec.topologyName", "topology-aware placement")
+    if spec.topology_name and not spec.node_labels:
+        yield "spec.nodeLabels: a flavor with a topologyName needs at least one"
     yield from _label_problems("spec.nodeLabels", spec.node_labels)
     for index, taint in enumerate(spec.node_taints):
         yield from _label_problems(f"spec.nodeTaints[{index}]", {taint.key: taint.value})
@@ -86,6 +88,17 @@ def flavor_problems(flavor: ResourceFlavor) -> Problems:
             yield f"{field}.effect: must be NoSchedule, PreferNoSchedule or NoExecute"
         if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
             yield f"{field}.effect: must be NoExecute when tolerationSeconds is set"
+
+
+def topology_problems(topology: Topology) -> Problems:
+    levels = topology.levels
+    if not levels:
+        yield "spec.levels: there must be at least one"
+    yield from _label_problems("spec.levels", dict.fromkeys(levels, ""))
+    for level in _repeated(levels):
+        yield f"spec.levels: {level} is listed twice"
+    if HOSTNAME in levels[:-1]:
+        yield f"spec.levels: {HOSTNAME} can only be the lowest"
 
 
 def cluster_queue_problems(queue: ClusterQueue) -> Problems:
@@ -155,6 +168,7 @@ def workload_problems(workload: Workload) -> Problems:
 
 def annotation_problems(field: str, annotations: Mapping[str, str]) -> Problems:
     yield from timing_problems(field, annotations, "job")
+    yield from unreadable_annotations(field, annotations)
     for key, value in annotations.items():
         if (feature := names.UNSUPPORTED_ANNOTATIONS.get(key)) and value != "false":
             yield unsupported(f"{field}[{key}]", feature)
@@ -174,16 +188,20 @@ def pod_set_problems(pod_sets: list[PodSet]) -> Problems:
         yield "podSets: only one may have a minCount"
     for name in _repeated(pod_set.name for pod_set in pod_sets):
         yield f"podSets: two are named {name!r}"
+    groups: dict[str, dict[str, tuple[PodSetTopologyRequest, int]]] = {}
     for pod_set in pod_sets:
         field = f"podSets[{pod_set.name}]"
         if not names.is_dns_label(pod_set.name):
             yield f"{field}.name: must be up to 63 lower-case letters, digits and dashes"
         if pod_set.min_count is not None and pod_set.min_count > pod_set.count:
             yield f"{field}.minCount: must not be above count"
-        for key in _TOPOLOGY_FIELDS:
-            if (pod_set.topology_request or {}).get(key):
-                yield unsupported(f"{field}.topologyRequest.{key}", "topology-aware placement")
+        if request := pod_set.topology_request:
+            yield from (f"{field}: {problem}" for problem in request_problems(request, pod_set.count))
+            if request.pod_set_group_name:
+                groups.setdefault(request.pod_set_group_name, {})[pod_set.name] = (request, pod_set.count)
         yield from _template_problems(f"{field}.template", pod_set)
+    for members in groups.values():
+        yield from (f"podSets: {problem}" for problem in group_problems(members))
 
 
 class _Annotated(Model):

@@ -23,6 +23,8 @@ from kuota.api.meta import (
 from kuota.api.names import GROUP
 from kuota.api.quantity import Quantity
 from kuota.api.selectors import Toleration
+from kuota.api.topology_assignment import TopologyAssignment
+from kuota.api.topology_request import PodSetTopologyRequest
 
 QUOTA_RESERVED = "QuotaReserved"
 ADMITTED = "Admitted"
@@ -49,6 +51,7 @@ class EvictionReason(StrEnum):
     STEPPING_DOWN = "SteppingDown"  # No worker cluster took it at its size.
     CLUSTERS_FULL = "ClustersFull"  # It is pinned to them, and another job can use its quota elsewhere.
     PODS_READY_TIMEOUT = "PodsReadyTimeout"
+    NODE_FAILURES = "NodeFailures"
     ADMISSION_CHECK = "AdmissionCheck"
     DEACTIVATED = "Deactivated"  # Where kuota did that itself, "DueTo" and the cause follow.
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
@@ -66,8 +69,7 @@ class PodSet(Model):
     """How many pods there are."""
     min_count: Positive | None = None
     """The fewest with which the job may start when there is no quota for all."""
-    topology_request: Opaque | None = None
-    """Asks for topology-aware placement, which kuota refuses."""
+    topology_request: Annotated[PodSetTopologyRequest, ATOMIC] | None = None
 
     def __post_init__(self) -> None:
         # A decoded Raw is a view that would keep the whole response alive.
@@ -122,10 +124,13 @@ class PodSetAssignment(Model):
     """The amount of each resource, for all of the pods."""
     count: Count | None = None
     """How many pods were admitted."""
-    topology_assignment: Opaque | None = None
-    """Written by Kueue's topology-aware placement."""
+    topology_assignment: TopologyAssignment | None = None
     delayed_topology_request: str | None = None
-    """Written by Kueue's topology-aware placement."""
+    """Pending while the pods wait for their nodes to be provisioned, or for a worker cluster. Then Ready."""
+
+    @property
+    def awaits_placement(self) -> bool:
+        return self.delayed_topology_request == "Pending"
 
 
 class Admission(Model):
@@ -139,6 +144,14 @@ class Admission(Model):
     @property
     def flavors(self) -> set[str]:
         return {flavor for pods in self.pod_set_assignments for flavor in pods.flavors.values()}
+
+    @property
+    def awaits_placement(self) -> bool:
+        return any(pods.awaits_placement for pods in self.pod_set_assignments)
+
+    @property
+    def is_placed(self) -> bool:
+        return any(pods.topology_assignment for pods in self.pod_set_assignments)
 
 
 class PodSetUpdate(Model):
@@ -220,6 +233,13 @@ class SchedulingStats(Model):
     """Its evictions."""
 
 
+class UnhealthyNode(Model):
+    """A node that has failed."""
+
+    name: str = ""
+    """Its hostname label."""
+
+
 class WorkloadStatus(Model):
     """Where the Workload stands."""
 
@@ -240,8 +260,8 @@ class WorkloadStatus(Model):
     """The worker cluster that the job runs on."""
     nominated_cluster_names: list[str] = []
     """The worker clusters that it is offered to. An outside dispatcher may write this."""
-    unhealthy_nodes: list[Opaque] = []
-    """Written by Kueue's topology-aware placement."""
+    unhealthy_nodes: list[UnhealthyNode] = []
+    """The nodes of its placement that have failed, until they are replaced."""
     preemption_gates: list[Opaque] = []
     """Written by Kueue's gated preemption."""
 

@@ -124,6 +124,7 @@ class Registrations:
             resource._replace(version="*")
             for resource in (
                 resources.FLAVORS,
+                resources.TOPOLOGIES,
                 resources.CLUSTER_QUEUES,
                 resources.COHORTS,
                 resources.LOCAL_QUEUES,

@@ -78,6 +78,9 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         resources.PRIORITY_CLASSES,
         resources.CRDS,
         resources.PODS,
+        resources.NODES,
+        resources.VOLUMES,
+        resources.VOLUME_CLAIMS,
     ]
     return [
         *_rules(_READ, [*watched, *_QUEUEING, *queued, *made]),
@@ -98,7 +101,6 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         # OpenShift asks for this of whoever makes an owner reference that blocks deletion.
         *_rules("update", [*made, *queued], "/finalizers"),
         *_rules("create", [resources.EVENTS, resources.TOKEN_REVIEWS, resources.ACCESS_REVIEWS]),
-        *_rules("list", [resources.NODES]),
         *_rules("get patch", [kinds.API_SERVICES], only=list(aggregation.NAMES)),
         *(rule for kind, name in CONFIGURATIONS for rule in _rules("get update patch", [kind], only=[name])),
         *_rules("get delete", [resources.MUTATING_HOOKS], only=[FORMER_MUTATING_NAME]),
@@ -125,7 +127,13 @@ def _roles_for_people() -> list[Json]:
         insight("get", "clusteroverviews"),
     ]
     user = [*_rules(_READ, [resources.LOCAL_QUEUES, resources.WORKLOADS]), pending("localqueues"), *asking]
-    shared = [resources.CLUSTER_QUEUES, resources.COHORTS, resources.FLAVORS, resources.WORKLOAD_PRIORITIES]
+    shared = [
+        resources.CLUSTER_QUEUES,
+        resources.COHORTS,
+        resources.FLAVORS,
+        resources.TOPOLOGIES,
+        resources.WORKLOAD_PRIORITIES,
+    ]
     user_role = kinds.CLUSTER_ROLES.new("kuota-user", rules=user)
     user_role["metadata"]["labels"] = {"rbac.authorization.k8s.io/aggregate-to-view": "true"}
     return [

@@ -75,7 +75,8 @@ async def uninstall(client: Client, chosen: Plan, seconds: float) -> None:
     await delete_all(client, [obj for obj in chosen.own if obj["kind"] in called_or_guarding])
     await lift_quota_gates(client)
     if chosen.crds:
-        await edit_each(client, resources.PODS, await _managed_pods(client), _release)
+        for pods in (_managed_pods, _started_pods):
+            await edit_each(client, resources.PODS, await pods(client), _release)
     for crd in chosen.crds:
         await _remove_kind(client, crd["metadata"]["name"], seconds)
     await delete_all(client, chosen.own)
@@ -83,8 +84,7 @@ async def uninstall(client: Client, chosen: Plan, seconds: float) -> None:
 
 async def lift_quota_gates(client: Client) -> None:
     """Call once kuota's webhooks are gone. Nobody else knows this gate, so its pods would wait for ever."""
-    pods = await listed(client, resources.PODS, names.POD_SET)
-    await edit_each(client, resources.PODS, pods, lambda pod: remove_gate(pod, names.QUOTA_GATE))
+    await edit_each(client, resources.PODS, await _started_pods(client), lambda pod: remove_gate(pod, names.QUOTA_GATE))
 
 
 async def delete_all(client: Client, doomed: list[Json]) -> None:
@@ -114,6 +114,10 @@ async def _managed_pods(client: Client) -> list[Json]:
     return await listed(client, resources.PODS, f"{names.MANAGED}=true")
 
 
+async def _started_pods(client: Client) -> list[Json]:
+    return await listed(client, resources.PODS, names.POD_SET)
+
+
 def _is_gated(pod: Json) -> bool:
     return {"name": names.ADMISSION_GATE} in dig(pod, "spec.schedulingGates", [])
 
@@ -121,3 +125,4 @@ def _is_gated(pod: Json) -> bool:
 def _release(pod: Json) -> None:
     drop_finalizers(pod, _OUR_FINALIZERS)
     remove_gate(pod, names.ADMISSION_GATE)
+    remove_gate(pod, names.TOPOLOGY_GATE)

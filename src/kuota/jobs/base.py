@@ -12,12 +12,13 @@ from typing import ClassVar, NamedTuple, Self
 from kuota.api import names
 from kuota.api.documents import Json, dig, put
 from kuota.api.errors import KuotaError
+from kuota.api.topology_request import UNCONSTRAINED, UNRANKED, RankLabels
 from kuota.api.workload import PodSet
 from kuota.jobs import templates
 from kuota.jobs.job_object import JobObject, Outcome
 from kuota.jobs.templates import Placement
 
-PLACEMENT_KEYS = frozenset(key for keys in names.POD_ACCOUNT_KEYS.values() for key in keys)
+PLACEMENT_KEYS = frozenset({UNCONSTRAINED, names.POD_INDEX_OFFSET}).union(*names.POD_ACCOUNT_KEYS.values())
 
 
 class UnqueueableError(KuotaError):
@@ -82,6 +83,7 @@ class Role(NamedTuple):
     name: str
     replicas: int
     template: Json
+    ranks: RankLabels = UNRANKED
 
 
 class SuspendableJob(Job):

@@ -9,6 +9,7 @@ from kuota.api.documents import Json, dig, put
 from kuota.api.errors import InvalidError
 from kuota.api.resizing import Freedom
 from kuota.api.resources import JOBS
+from kuota.api.topology_request import JOB_RANKS
 from kuota.api.workload import MAIN, PodSet
 from kuota.jobs import templates
 from kuota.jobs.base import Progress, Role
@@ -58,7 +59,8 @@ class BatchJob(ResizableJob, ManagedJob):
         if least and self.narrowed_by_progress:  # The ranks that are left must still meet.
             least = max(least, self.progress().remaining.get(MAIN, role.replicas))
         least = least and min(max(least, self._fewest), role.replicas)
-        return [templates.pod_set(MAIN, role.replicas, {**role.template, "metadata": metadata}, least or None)]
+        template = {**role.template, "metadata": metadata}
+        return [templates.pod_set(MAIN, role.replicas, template, JOB_RANKS, least or None)]
 
     def progress(self) -> Progress:
         spec, status = self.obj["spec"], self.obj["status"]

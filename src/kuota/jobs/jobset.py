@@ -2,6 +2,7 @@
 
 from kuota.api.documents import Json, dig
 from kuota.api.meta import Resource
+from kuota.api.topology_request import JOB_RANKS
 from kuota.jobs.base import Progress, Role
 from kuota.jobs.batch import pods_at_once
 from kuota.jobs.dispatchable import ManagedJob
@@ -14,6 +15,7 @@ def replicated_roles(replicated_jobs: list[Json]) -> list[Role]:
             job["name"],
             dig(job, "replicas", 1) * pods_at_once(dig(job, "template.spec", {})),
             dig(job, "template.spec.template", {}),
+            JOB_RANKS._replace(job="jobset.sigs.k8s.io/job-index", jobs=dig(job, "replicas", 1)),
         )
         for job in replicated_jobs
     ]

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from kuota.api import quantity
+from kuota.api import names, quantity
 from kuota.api.documents import Json, dig, put
 from kuota.api.meta import Resource
 from kuota.api.resizing import Freedom, spell
 from kuota.api.resources import JOBS
+from kuota.api.topology_request import KUBEFLOW_RANKS
 from kuota.api.validation import unsupported
 from kuota.api.workload import PodSet
 from kuota.jobs.base import Progress, Role
@@ -41,7 +42,7 @@ class KubeflowJob(ResizableJob, ManagedJob):
 
     def roles(self) -> list[Role]:
         specs = self.replica_specs().items()
-        return [Role(name, dig(spec, "replicas", 1), dig(spec, "template", {})) for name, spec in specs]
+        return [Role(name, dig(spec, "replicas", 1), dig(spec, "template", {}), KUBEFLOW_RANKS) for name, spec in specs]
 
     def progress(self) -> Progress:
         statuses = dig(self.obj, "status.replicaStatuses", {}).values()
@@ -163,6 +164,12 @@ class MPIJob(KubeflowJob):
 
     def freedom(self) -> dict[str, Freedom]:
         return {_WORKER: Freedom(1, resources=True)}
+
+    def start(self, placements: list[Placement]) -> None:
+        for placement in placements:
+            if placement.name == _WORKER and placement.gates and self.obj["spec"].get("runLauncherAsWorker"):
+                placement.annotations[names.POD_INDEX_OFFSET] = "1"  # The launcher is number 0.
+        super().start(placements)
 
     def frozen_env(self, role: Role) -> bool:
         """The launcher's Job is made while the MPIJob is still suspended."""

@@ -12,6 +12,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.resources import PODS
 from kuota.api.times import parse_time, render_time
+from kuota.api.topology_request import RankLabels, read_request
 from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress
@@ -63,9 +64,12 @@ def _role_hash(spec: Json) -> str:
 
 
 def as_pod_set(name: str, count: int, pod: Json) -> PodSet:
-    spec = {**pod["spec"]}
-    put(spec, "schedulingGates", [gate for gate in dig(spec, "schedulingGates", []) if gate != _GATE] or None)
-    return templates.pod_set(name, count, {"spec": spec})
+    template = {"spec": {**pod["spec"]}}
+    for gate in (names.ADMISSION_GATE, names.TOPOLOGY_GATE):
+        templates.remove_gate(template, gate)
+    pods = templates.pod_set(name, count, template)
+    pods.topology_request = read_request(dig(pod, "metadata.annotations", {}), RankLabels(names.POD_INDEX))
+    return pods
 
 
 class GatedPods(Job):
@@ -105,12 +109,10 @@ class GatedPods(Job):
     def start(self, placements: list[Placement]) -> None:
         by_name = {placement.name: placement for placement in placements}
         for pod, role in self.next_to_start():
-            templates.place(pod, by_name[role])
-            put(
-                pod,
-                "spec.schedulingGates",
-                [gate for gate in pod["spec"]["schedulingGates"] if gate != _GATE] or None,
-            )
+            templates.place(pod, by_name[role]._replace(gates=()))  # A Pod gets its gates only as it is created.
+            templates.remove_gate(pod, names.ADMISSION_GATE)
+            if names.TOPOLOGY_GATE not in by_name[role].gates:
+                templates.remove_gate(pod, names.TOPOLOGY_GATE)
 
     def stop(self) -> None:
         for pod in self.pods:
@@ -201,8 +203,11 @@ class Pod(PlainPods):
 
     def hold(self) -> None:
         pod = self.obj
-        if not gated(pod):
-            put(pod, "spec.schedulingGates", [*dig(pod, "spec.schedulingGates", []), _GATE])
+        templates.add_gate(pod, names.ADMISSION_GATE)
+        if not self.meta.creation_timestamp:
+            templates.add_gate(pod, names.TOPOLOGY_GATE)
+        if index := self.meta.labels.get(self.meta.annotations.get(names.POD_INDEX_FROM, "")):
+            reach(pod, "metadata.labels")[names.POD_INDEX] = index
         reach(pod, "metadata.labels")[names.MANAGED] = "true"
         if self.meta.tag(names.POD_GROUP):
             reach(pod, "metadata.annotations")[names.ROLE_HASH] = role_of(pod)

@@ -9,11 +9,14 @@ from kuota.api.documents import Json, dig, reach
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.pods import PodTemplate
+from kuota.api.topology_request import RankLabels
 from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Progress
 from kuota.jobs.job_object import true_condition
 from kuota.jobs.pods import GatedPods, live
+
+_RANKS = RankLabels("apps.kubernetes.io/pod-index")
 
 
 class Serving(GatedPods):
@@ -32,7 +35,7 @@ class Serving(GatedPods):
         self.hold()
 
     def pod_sets(self) -> list[PodSet]:
-        return [templates.pod_set(MAIN, self.replicas, self.obj["spec"]["template"])]
+        return [templates.pod_set(MAIN, self.replicas, self.obj["spec"]["template"], _RANKS)]
 
     def progress(self) -> Progress:
         ready = sum(live(pod) and true_condition(pod, "Ready") is not None for pod in self.pods)

@@ -9,7 +9,9 @@ import msgspec
 from kuota.api import quantity
 from kuota.api.documents import Json, dig, put, reach, without_nulls
 from kuota.api.errors import InvalidError
+from kuota.api.names import TOPOLOGY_GATE
 from kuota.api.pods import PodSize, pod_requests
+from kuota.api.topology_request import UNRANKED, RankLabels, read_request
 from kuota.api.workload import PodSet
 
 _MAPS = ("metadata.labels", "metadata.annotations", "spec.nodeSelector")
@@ -25,6 +27,7 @@ class Placement(NamedTuple):
     annotations: dict[str, str]
     node_selector: dict[str, str]
     tolerations: list[Json]
+    gates: tuple[str, ...] = ()
 
 
 def place(template: Json, placement: Placement) -> None:
@@ -36,6 +39,17 @@ def place(template: Json, placement: Placement) -> None:
         if added:
             reach(template, path).update(added)
     _tolerate(template, placement.tolerations)
+    for name in placement.gates:
+        add_gate(template, name)
+
+
+def add_gate(template: Json, name: str) -> None:
+    if not has_gate(template, name):
+        put(template, "spec.schedulingGates", [*dig(template, "spec.schedulingGates", []), {"name": name}])
+
+
+def has_gate(template: Json, name: str) -> bool:
+    return {"name": name} in dig(template, "spec.schedulingGates", ())
 
 
 def unplace(template: Json, original: Json) -> None:
@@ -53,6 +67,8 @@ def keep_placement(template: Json, before: Json, ours: frozenset[str]) -> None:
         if kept:
             reach(template, path).update(kept)
     _tolerate(template, dig(before, "spec.tolerations", []))
+    if has_gate(before, TOPOLOGY_GATE):
+        add_gate(template, TOPOLOGY_GATE)
 
 
 def remove_gate(pod: Json, name: str) -> None:
@@ -72,11 +88,14 @@ def _identity(toleration: Json) -> tuple[str, ...]:
     return (toleration.get("operator") or "Equal", *(toleration.get(key) or "" for key in ("key", "value", "effect")))
 
 
-def pod_set(name: str, count: int, template: Json, min_count: int | None = None) -> PodSet:
+def pod_set(
+    name: str, count: int, template: Json, ranks: RankLabels = UNRANKED, min_count: int | None = None
+) -> PodSet:
     encoded = msgspec.json.encode(template, order="sorted")
     if b"null" in encoded:  # A merge patch would drop them, and the Workload would never match.
         encoded = msgspec.json.encode(without_nulls(template), order="sorted")
-    return PodSet(msgspec.Raw(encoded), name.lower(), count, min_count)
+    topology = read_request(dig(template, "metadata.annotations", {}), ranks)
+    return PodSet(msgspec.Raw(encoded), name.lower(), count, min_count, topology)
 
 
 class _Sized(msgspec.Struct):

@@ -13,7 +13,7 @@ from tests.harness import ADMISSION, Refused, eventually, stays
 from tests.kinds import KINDS, manifest, runtime, serving, trainjob
 from tests.other_webhook import other_webhook
 
-GATE = [{"name": names.ADMISSION_GATE}]
+GATE = [{"name": names.ADMISSION_GATE}, {"name": names.TOPOLOGY_GATE}]
 RETRIES_NEVER = {"provisioningClassName": "c", "retryStrategy": {"backoffMaxSeconds": 2**62}}
 MUTATING = "MutatingWebhookConfiguration"
 
@@ -114,7 +114,7 @@ def test_gated_pods_can_be_given_their_queue_and_group_later(space):
     space.queue(2)
     for name in "ab":
         early = pod(name, queue=None, annotations={names.SUSPENDING_PARENT: "other-controller"}, gpus=1)
-        early["spec"]["schedulingGates"] = GATE
+        early["spec"]["schedulingGates"] = GATE[:1]
         space.create(early)
     labels = {names.QUEUE: "main", names.POD_GROUP: "g", names.MANAGED: "true"}
     for name in "ab":

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from kuota.api import checks, multicluster, pods, queues, resources
+from kuota.api import checks, multicluster, pods, queues, resources, topology
 from kuota.api.meta import Object, with_condition
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
@@ -19,6 +19,7 @@ class Caches:
         self.pod_priorities = Informer(client, resources.PRIORITY_CLASSES, queues.PriorityClass)
         self.workload_priorities = Informer(client, resources.WORKLOAD_PRIORITIES, queues.WorkloadPriorityClass)
         self.flavors = Informer(client, resources.FLAVORS, queues.ResourceFlavor)
+        self.topologies = Informer(client, resources.TOPOLOGIES, topology.Topology)
         self.checks = Informer(client, resources.ADMISSION_CHECKS, checks.AdmissionCheck)
         self.cohorts = Informer(client, resources.COHORTS, queues.Cohort)
         self.cluster_queues = Informer(client, resources.CLUSTER_QUEUES, queues.ClusterQueue)

@@ -6,6 +6,7 @@ from kuota.api import names
 from kuota.api.documents import to_json
 from kuota.api.errors import InvalidError
 from kuota.api.queues import ResourceFlavor
+from kuota.api.topology_request import UNCONSTRAINED
 from kuota.api.workload import Workload
 from kuota.jobs.templates import Placement
 
@@ -43,6 +44,10 @@ def placements(workload: Workload, job_uid: str, flavors: Mapping[str, ResourceF
             _merge(placement.annotations, update.annotations)
             _merge(placement.node_selector, update.node_selector)
             placement.tolerations.extend(map(to_json, update.tolerations))
+        if assigned[name].topology_assignment:
+            placement = placement._replace(gates=(names.TOPOLOGY_GATE,))
+            if not (pod_set.topology_request and pod_set.topology_request.names_mode):
+                placement.annotations[UNCONSTRAINED] = "true"  # By this, Kueue too can tell that a pod was placed.
         placements.append(placement)
     return placements
 

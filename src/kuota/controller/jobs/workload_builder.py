@@ -160,5 +160,5 @@ def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:
     return None
 
 
-def _essence(spec: WorkloadSpec) -> list[tuple[str, int, int | None, Json]]:
-    return [(pods.name, pods.count, pods.min_count, pods.unpack()) for pods in spec.pod_sets]
+def _essence(spec: WorkloadSpec) -> list[tuple[object, ...]]:
+    return [(pods.name, pods.count, pods.min_count, pods.topology_request, pods.unpack()) for pods in spec.pod_sets]

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from kuota.api import quantity, resizing
 from kuota.api.meta import with_condition
 from kuota.api.times import render_time
+from kuota.api.topology_assignment import TopologyAssignment
 from kuota.api.workload import (
     ADMITTED,
     BACKFILLED,
@@ -42,9 +43,11 @@ _REQUEUED_AT_ONCE = (
     EvictionReason.PREEMPTED,
     EvictionReason.JOB_CHANGED,
     EvictionReason.GROWING,
+    EvictionReason.NODE_FAILURES,
     EvictionReason.STEPPING_DOWN,
     EvictionReason.CLUSTERS_FULL,
 )
+AWAITS_PLACEMENT = "PendingDelayedTopologyRequests"
 _READY, _NOT_READY = "Every pod is ready or has succeeded", "Not every pod is ready"
 
 
@@ -80,8 +83,15 @@ class StatusUpdate:
 
     def reserve(self, assignment: Assignment) -> None:
         assignments = [
-            PodSetAssignment(name, flavors, {r: quantity.render(r, n) for r, n in amounts.items()}, replicas)
-            for name, replicas, flavors, amounts, *_ in assignment.pod_sets
+            PodSetAssignment(
+                pods.name,
+                pods.flavors,
+                {resource: quantity.render(resource, amount) for resource, amount in pods.amounts.items()},
+                pods.replicas,
+                pods.placement and TopologyAssignment.of(pods.placement.levels, pods.placement.domains),
+                "Pending" if pods.delayed else None,
+            )
+            for pods in assignment.pod_sets
         ]
         self.status.admission = Admission(assignment.queue, assignments)
         self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {assignment.queue}")
@@ -92,6 +102,21 @@ class StatusUpdate:
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")
+
+    def place(self, placements: Mapping[str, TopologyAssignment | None]) -> None:
+        """Record where these pod sets go, after their quota was reserved."""
+        assert self.status.admission
+        assignments = [
+            replace(
+                pods,
+                topology_assignment=placements[pods.name],
+                delayed_topology_request=pods.delayed_topology_request and "Ready",
+            )
+            if pods.name in placements
+            else pods
+            for pods in self.status.admission.pod_set_assignments
+        ]
+        self.status.admission = replace(self.status.admission, pod_set_assignments=assignments)
 
     def note_size(self) -> None:
         """Call when a resized Workload gets its quota."""
@@ -118,8 +143,16 @@ class StatusUpdate:
     def admit_if_checked(self) -> None:
         if pending := [check.name for check in self.status.admission_checks if check.state != "Ready"]:
             self.set(ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for {', '.join(pending)}")
-        else:
-            self.set(ADMITTED, True, ADMITTED, "It may run")
+            return
+        assigned = self.status.admission.pod_set_assignments if self.status.admission else []
+        if unplaced := [pods.name for pods in assigned if pods.awaits_placement]:
+            if not self.status.cluster_name:
+                told = self.status.condition(ADMITTED)
+                if not (told and told.reason == AWAITS_PLACEMENT):
+                    self.set(ADMITTED, False, AWAITS_PLACEMENT, "Its pods are yet to be placed on nodes")
+                return
+            self.place(dict.fromkeys(unplaced))  # The worker cluster has placed them.
+        self.set(ADMITTED, True, ADMITTED, "It may run")
 
     def report_remaining(self, remaining: Mapping[str, int]) -> None:
         """Give back the quota of the pods that the job no longer needs."""
@@ -197,7 +230,7 @@ class StatusUpdate:
             self.status.accumulated_past_execution_time_seconds = self.past_execution + ran
         if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
             self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
-        self.status.admission = None
+        self.status.admission, self.status.unhealthy_nodes = None, []
         at_once = eviction.reason in _REQUEUED_AT_ONCE
         self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)

@@ -11,10 +11,17 @@ from kuota.api.errors import InvalidError
 from kuota.api.pods import Amounts, Limit, PodSize, PodSpec, PodTemplate, ResourceList, pod_requests
 from kuota.api.resizing import requested_pod_sets
 from kuota.api.workload import PodSet, Workload
-from kuota.scheduling.model.shapes import NodeRules, PodSetRequest, Shapes
+from kuota.scheduling.model.shapes import NodeRules, PodSetRequest, Shapes, Slice, TopologyRequest
 
 _TEMPLATES = json.Decoder(PodTemplate)
 _CACHE_SIZE = 4096
+
+
+def _topology(pod_set: PodSet) -> TopologyRequest | None:
+    if (asked := pod_set.topology_request) is None or not asked.asks_for_topology:
+        return None
+    slices = tuple(Slice(layer.topology, layer.size) for layer in asked.layers)
+    return TopologyRequest(asked.required, asked.preferred, slices, asked.pod_set_group_name)
 
 
 class RequestCalculator:
@@ -61,7 +68,8 @@ class RequestCalculator:
 
     def pods(self, namespace: str, pod_set: PodSet) -> PodSetRequest:
         try:
-            return self._measure(namespace, pod_set.template)._replace(name=pod_set.name, replicas=pod_set.count)
+            measured = self._measure(namespace, pod_set.template)
+            return measured._replace(name=pod_set.name, replicas=pod_set.count, topology=_topology(pod_set))
         except (InvalidError, ValidationError) as error:
             raise InvalidError(f"Pod set {pod_set.name}: {error}") from None
 

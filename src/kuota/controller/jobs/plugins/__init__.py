@@ -3,5 +3,6 @@
 from kuota.controller.jobs.plugins.base import JobPlugin
 from kuota.controller.jobs.plugins.dispatch import Dispatch
 from kuota.controller.jobs.plugins.resizing import Resizing
+from kuota.controller.jobs.plugins.topology import TopologyRequests
 
-PLUGINS: tuple[JobPlugin, ...] = (Resizing(), Dispatch())
+PLUGINS: tuple[JobPlugin, ...] = (Resizing(), Dispatch(), TopologyRequests())

@@ -31,6 +31,8 @@ class WorkloadHook:
             yield "status.admission: only kuota can change this"
         if new.status.cluster_name != old.status.cluster_name:
             yield "status.clusterName: only kuota can change this"
+        if new.status.unhealthy_nodes != old.status.unhealthy_nodes and (ours or new.status.unhealthy_nodes):
+            yield "status.unhealthyNodes: only kuota can change this"
         for kind in (QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED):
             was, now = (workload.status.true(kind) is not None for workload in (old, new))
             gains = now if kind in (QUOTA_RESERVED, ADMITTED) else was
