@@ -4,7 +4,7 @@ from collections.abc import Collection
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Stop
 from kuota.scheduling.model.run_times import Basis
 from kuota.scheduling.model.workloads import Entry
 from kuota.scheduling.scheduler import Scheduler
@@ -62,7 +62,7 @@ class Forecast:
                 if isinstance(decision, Admit):
                     started.append(decision.info.name)
                     self._expect_end(future.view.entries[decision.info.uid], now)
-                elif isinstance(decision, Preempt | Grow):
+                elif isinstance(decision, Stop):
                     future.submit(decision.info)
         return started
 

@@ -29,6 +29,15 @@ class Grow(NamedTuple):
     assignment: Assignment
 
 
+class Move(NamedTuple):
+    """Stop the job. It keeps its quota, and gets the other nodes of `assignment` as soon as it is submitted again."""
+
+    info: WorkloadInfo
+    assignment: Assignment
+    by: WorkloadInfo  # the Workload that it makes room for
+    by_queue: str
+
+
 class Wait(NamedTuple):
     """The Workload waits, for another kind of reason than before."""
 
@@ -36,4 +45,5 @@ class Wait(NamedTuple):
     reason: Reason
 
 
-Decision = Admit | Preempt | Grow | Wait
+Stop = Preempt | Grow | Move
+Decision = Admit | Stop | Wait

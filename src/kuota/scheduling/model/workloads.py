@@ -12,6 +12,14 @@ from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.reasons import Inadmissible, Reason
 
 
+class DisruptionBudget(NamedTuple):
+    """A PodDisruptionBudget, as it concerns one Workload."""
+
+    name: str  # namespace/name
+    pods: int  # how many of the Workload's it covers
+    allowed: int  # how many pods may be stopped now, of all that it covers
+
+
 class WorkloadInfo(NamedTuple):
     """What the scheduler is told about a Workload."""
 
@@ -25,6 +33,11 @@ class WorkloadInfo(NamedTuple):
     shrink_at: float = 0  # until then it accepts only its first shape
     grow_after: float | None = None  # the least run time before a restart at a better shape; None for never
     run_time: RunTime | None = None
+    movable: bool = False  # it resumes where it was stopped, so it may be restarted on other nodes
+    disruption_budgets: tuple[DisruptionBudget, ...] = ()
+    # What an earlier scheduler decided. This one remembers its own moves.
+    moved_at: float | None = None
+    moving_to: "Assignment | None" = None
 
 
 class AssignedPodSet(NamedTuple):
