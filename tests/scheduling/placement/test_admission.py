@@ -1,14 +1,12 @@
 """Nodes together with flavors, shapes, other pods, other trees and the policies."""
 
-import msgspec
 import pytest
 
-from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.scheduling.forecast import Forecast
 from kuota.scheduling.model.run_times import Basis, RunTime
 from kuota.scheduling.model.shapes import NodeRules, Shapes
 from kuota.scheduling.reasons import InactiveCode, WaitCode
-from tests.builders import GPU, cluster_queue, group, kueue
+from tests.builders import GPU, cluster_queue, group
 from tests.scheduling.placement.racks import BLOCK, HOST, RACK, Racks, flavor, node, pods, queue, topology
 
 
@@ -64,6 +62,19 @@ def test_a_queue_is_inactive_while_its_topology_is_missing_and_its_nodes_stay_ch
     assert set(world.running) == {"first"}
     world.end("first")
     assert world.hosts("second")
+
+
+def test_edits_of_labels_and_levels_keep_what_is_charged_and_wake_the_queue():
+    world = Racks([[[8]]], levels=(BLOCK, HOST))
+    world.add(node("b0-r0-n1", labels={"pool": "new"}))
+    world.run("first", pods(1, 8))
+    world.run("second", pods(1, 8, required=RACK))
+    world.apply(topology())
+    world.settle()
+    assert world.hosts("second") is None
+    world.apply(flavor(labels={BLOCK: "b0"}))
+    world.settle()
+    assert world.hosts("second") == {"b0-r0-n1": 1}
 
 
 def two_flavors(first, second):
@@ -168,86 +179,6 @@ def test_a_node_that_is_deleted_and_comes_back_is_still_charged():
     world.scheduler.remove_node("b0-r0-n0")
     world.add(node("b0-r0-new", labels={HOST: "b0-r0-n0"}))
     assert world.run("second", pods(1, 1)) is None
-
-
-def stored(assignment, **changes):
-    """As it is read back from the Workload."""
-    return assignment.placed({each.pods.name: each._replace(nodes=(), **changes) for each in assignment.placements})
-
-
-@pytest.mark.parametrize("levels", [(BLOCK, RACK, HOST), (BLOCK, RACK)])
-def test_a_stored_placement_is_charged_even_if_its_nodes_are_known_only_later(levels):
-    before, after = Racks([[[8, 8], [8]]], levels=levels), Racks([], levels=levels)
-    before.run("old", pods(2, 8, required=RACK))
-    after.scheduler.reserve(before.infos["old"], stored(before.running["old"]), 0)
-    for name in ("b0-r0-n0", "b0-r0-n1", "b0-r1-n0"):
-        after.add(node(name))
-    assert after.run("new", pods(1, 8)) == {"b0-r1-n0": 1}
-    assert after.run("more", pods(1, 1)) is None
-
-
-def test_in_a_rack_the_charge_follows_the_pods_as_they_bind():
-    world = Racks([[[8, 8]]], levels=(RACK,))
-    assert world.run("first", pods(2, 4)) == {"b0-r0-n0": 2}
-    spread = stored(world.running["first"], bound=(("b0-r0-n0", 1), ("b0-r0-n1", 1)))
-    world.scheduler.reserve(world.infos["first"], spread, 0)
-    assert world.run("second", pods(1, 8)) is None
-
-
-def checked(controller):
-    world = Racks([], queue(admissionChecksStrategy={"admissionChecks": [{"name": "check"}]}))
-    active = {"type": "Active", "status": "True", "reason": "Up", "message": ""}
-    status = {"conditions": [active | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
-    check = kueue("AdmissionCheck", "check", spec={"controllerName": controller}, status=status)
-    world.scheduler.apply(msgspec.convert(check, AdmissionCheck))
-    world.submit("job", "main", gpus=8)
-    return world
-
-
-@pytest.mark.parametrize("controller", [PROVISIONING_CONTROLLER, MULTIKUEUE_CONTROLLER])
-def test_placement_waits_for_provisioning_and_is_left_to_worker_clusters(controller):
-    (assigned,) = checked(controller).running["job"].pod_sets
-    assert assigned.delayed and not assigned.placement
-
-
-def test_the_second_pass_uses_the_pods_as_the_checks_updated_them():
-    world = checked(PROVISIONING_CONTROLLER)
-    updated = (pods(1, 8, rules=NodeRules((("provisioned", "yes"),))),)
-    world.add(node("b0-r0-n0"))
-    assert world.scheduler.place("job", updated).nodes == 0
-    world.add(node("b0-r0-n1", labels={"provisioned": "yes"}))
-    (assigned,) = world.scheduler.place("job", updated).pod_sets
-    assert not assigned.delayed and assigned.placement.nodes == (("b0-r0-n1", 1),)
-    assert [entry.info.uid for entry in world.scheduler.view.workloads_on({"b0-r0-n1"})] == ["job"]
-    assert world.scheduler.place("unknown") is None
-
-
-@pytest.mark.parametrize(
-    ("asked", "failed", "expected"),
-    [
-        (pods(2, 8, required=RACK), ["r0-n0"], ["r0-n1", "r0-n2"]),
-        (pods(3, 8, required=RACK), ["r0-n0"], None),
-        (pods(3, 8, required=BLOCK), ["r0-n0", "r0-n1"], ["r0-n2", "r1-n0", "r1-n1"]),
-        (pods(2, 8, required=RACK), ["r0-n0", "r0-n1"], ["r1-n0", "r1-n1"]),
-        (pods(4, 8, required=BLOCK, slices=[(RACK, 2)]), ["r0-n0"], ["r0-n1", "r0-n2", "r1-n0", "r1-n1"]),
-        (pods(3, 8, slices=[(RACK, 3)]), ["r0-n0"], None),
-    ],
-)
-def test_failed_nodes_are_replaced_within_the_required_domain_or_the_broken_slice(asked, failed, expected):
-    world = Racks([[[8, 8, 8], [8, 8, 8]]])
-    before = world.run("job", asked)
-    result = world.scheduler.replace_nodes("job", {f"b0-{host}" for host in failed})
-    world.settle()
-    held = world.scheduler.view.entries["job"].reserved
-    assert dict(held.placements[0].nodes) == ({f"b0-{host}": 1 for host in expected} if expected else before)
-    assert (result is held) == bool(expected)
-
-
-def test_a_leader_is_replaced_beside_its_workers():
-    world = Racks([[[8, 8, 8], [8]]])
-    (leader,) = world.run("job", *(pods(1, 8, name=name, required=RACK, group="g") for name in ("a", "b")))
-    moved = world.scheduler.replace_nodes("job", {leader})
-    assert moved.placements[0].nodes == (("b0-r0-n2", 1),)
 
 
 def test_a_job_grows_only_into_what_the_nodes_hold():

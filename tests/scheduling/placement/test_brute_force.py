@@ -100,6 +100,24 @@ def test_a_job_is_placed_exactly_if_it_fits_and_breaks_no_constraint(seed):
             world.end(rng.choice(sorted(world.running)))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_several_pod_sets_break_no_constraint_and_overbook_no_node(seed):
+    rng, world = random.Random(seed), Racks([])
+    world.add(*(nodes := random_nodes(rng)).values())
+    for _ in range(10):
+        parts = [random_shape(rng, LEVELS)[-1] for _ in range(rng.randint(2, 3))]
+        shape = [
+            part._replace(name=f"p{n}", topology=part.topology and part.topology._replace(group=None))
+            for n, part in enumerate(parts)
+        ]
+        if world.run("job", *shape):
+            taken = taken_by(world.running.values())
+            assert all(amount <= nodes[host].allocatable[name] for (host, name), amount in taken.items())
+            placed = ranks(world.running["job"])
+            assert all(allowed([asked], [hosts], nodes, {}) for asked, hosts in zip(shape, placed, strict=True))
+        world.end("job")
+
+
 def check_replacement(world, name, shape, failed, nodes, taken):
     before = ranks(world.running[name])
     world.scheduler.replace_nodes(name, {failed})

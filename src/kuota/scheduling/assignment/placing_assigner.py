@@ -38,8 +38,7 @@ class PlacingAssigner(FlavorAssigner):
         plan, stuck = self._on_nodes(by_quota, demands, avoid)
         if stuck is None or self._settles_for(_option(plan)):
             return plan
-        members = [stuck, *([stuck.leader] if stuck.leader else [])]
-        other = self.plan_shape(shape, avoid | {(member.pods.name, stuck.flavor.name) for member in members})
+        other = self.plan_shape(shape, avoid | {(member.pods.name, stuck.flavor.name) for member in stuck.members})
         best = max(plan, other, key=lambda each: self._merit(_option(each)))
         if isinstance(plan.reason, NoRoom) and isinstance(other.reason, NoRoom):
             lacks = tuple(dict.fromkeys(plan.reason.lacks + other.reason.lacks))
@@ -103,7 +102,7 @@ class PlacingAssigner(FlavorAssigner):
         later = [demand for demand in demands if demand.flavor.name in self._queue.placed_later]
         if not later:
             return demands, plan
-        names = {member.pods.name for demand in later for member in (demand, demand.leader) if member}
+        names = {member.pods.name for demand in later for member in demand.members}
         pod_sets = tuple(pods._replace(delayed=pods.name in names) for pods in plan.assignment.pod_sets)
         now = [demand for demand in demands if demand.pods.name not in names]
         return now, plan._replace(assignment=plan.assignment._replace(pod_sets=pod_sets))

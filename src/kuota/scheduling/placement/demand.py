@@ -30,6 +30,11 @@ class Demand(NamedTuple):
         return self.pods.topology or _UNCONSTRAINED
 
     @property
+    def members(self) -> list["Demand"]:
+        """Each of its pod sets, alone."""
+        return [self._replace(leader=None), self.leader] if self.leader else [self]
+
+    @property
     def padding(self) -> int:
         """A last slice that is short gets the room of a whole one, since the path alone decides which is last."""
         return -self.pods.replicas % self.kind.slices[0][1] if self.kind.slices else 0
