@@ -340,6 +340,9 @@ class Space:
             self._made.append((obj["kind"], made["metadata"]["name"]))
         return made
 
+    def delete_later(self, kind, name):
+        self._made.append((kind, name))
+
     def path(self, kind, name="", version=None):
         return self.cluster.path(kind, self.name, name, version)
 

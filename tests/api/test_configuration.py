@@ -39,7 +39,8 @@ def test_a_quoted_false_does_not_enable(section):
 
 
 def test_gates_that_describe_kuota_are_accepted():
-    assert len(read("featureGates: {PartialAdmission: true, TopologyAwareScheduling: false}").feature_gates) == 2
+    assert len(read("featureGates: {PartialAdmission: true, TASBalancedPlacement: true}").feature_gates) == 2
+    assert read("featureGates: {TopologyAwareScheduling: false, TASFailedNodeReplacement: false}").feature_gates
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,8 @@ def test_gates_that_describe_kuota_are_accepted():
     [
         ("resources: {excludeResourcePrefix: [a]}", "unknown field `excludeResourcePrefix` - at `resources`"),
         ("waitForPodsReady: {timeout: 5}", "such as 90s.*waitForPodsReady.timeout"),
-        ("featureGates: {TopologyAwareScheduling: true}", "featureGates.TopologyAwareScheduling: .* always off"),
+        ("featureGates: {ConcurrentAdmission: true}", "featureGates.ConcurrentAdmission: .* always off"),
+        ("featureGates: {TASFailedNodeReplacement: false}", "featureGates.TASFailedNodeReplacement: .* always on"),
         ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission: .* always on"),
         ("featureGates: {Nonsense: true}", "no such gate"),
         ("resources: {deviceClassMappings: [{name: a}]}", "resources.deviceClassMappings: kuota does not implement"),

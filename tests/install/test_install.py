@@ -178,7 +178,7 @@ def test_migrate_reports_what_is_in_the_way_and_writes_nothing(cluster, tmp_path
         cluster.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(obj))
 
     labels = {KUEUE + "queue-name": "main"}
-    cluster.create(kueue("ResourceFlavor", "racks", spec={"nodeLabels": {"a": "b"}, "topologyName": "racks"}))
+    cluster.create(kueue("MultiKueueConfig", "all", spec={"clusters": ["a"], "quotaManagement": "Automated"}))
     make("ray.io/v1", "RayService", "serve")
     make("argoproj.io/v1alpha1", "Application", "platform", spec={"syncPolicy": {"automated": {}}})
     synced = {"status": {"resources": [{"kind": "Deployment", "namespace": NAMESPACE, "name": "kueue"}]}}
@@ -186,7 +186,7 @@ def test_migrate_reports_what_is_in_the_way_and_writes_nothing(cluster, tmp_path
     make("kueue.openshift.io/v1", "Kueue", "cluster", spec={"managementState": "Managed"})
     report = cluster.kuota("migrate", "--image", "kuota", "--yes", "--backup-dir", tmp_path, check=False)
     for expected in (
-        "ResourceFlavor racks: spec.topologyName",
+        "MultiKueueConfig all: spec.quotaManagement",
         "RayService default/serve",
         "Application default/platform syncs Kueue",
         "managementState to Unmanaged",

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue
+from tests.controller.topology.racks import Racks, in_one_rack
 from tests.harness import ADMISSION, Cluster, Refused, Space, condition, eventually, real_crds, stays
 from tests.hosting import Hosted, hosting, on_loopback, write
 from tests.kinds import pytorchjob
@@ -88,6 +89,25 @@ def preempts_everything_else(space, name):
     eventually(space.usage, {GPU: "8"}, SLOW)
 
 
+def placement_goes_on(racks, running, new, spare):
+    """`running` was placed by the other controller. A new job avoids its nodes, and it survives the loss of one."""
+    space = racks.space
+    kept, lost = racks.nodes_of(running)
+    space.create(in_one_rack(new, 2))
+    eventually(lambda: len(racks.nodes_of(new)), 2, SLOW)
+    assert {node[0] for node in racks.nodes_of(new)} == {"a", "b"} - {kept[0]}
+    racks.add(spare := kept[0] + spare)
+    racks.remove(lost)
+    eventually(lambda: racks.placement(running), {kept: 1, spare: 1}, SLOW)
+    for pod in space.pods(running):
+        if pod["spec"].get("nodeName") == space.own(lost):
+            space.delete("Pod", pod["metadata"]["name"])
+    eventually(lambda: racks.nodes_of(running), [kept, spare], SLOW)
+    assert not space.evictions(running)
+    space.delete("Job", running)
+    eventually(lambda: space.pods(running) or space.workloads(running), [], SLOW)
+
+
 def test_there_and_back_again(tmp_path):
     groups = ("kubeflow.org", "trainer.kubeflow.org", "jobset.x-k8s.io", "ray.io", "autoscaling.x-k8s.io")
     with Cluster(crds=real_crds(*groups) or None, kuota=False) as cluster:
@@ -98,6 +118,8 @@ def test_there_and_back_again(tmp_path):
             eventually(lambda: cluster.create(kueue("ResourceFlavor", "probe")), seconds=SLOW)
             cluster.furnish()
             line, contested = Space(cluster, "line"), Space(cluster, "contested")
+            racks = Racks(Space(cluster, "racks"))
+            racks.space.create(in_one_rack("theirs", 2))
             line.queue(RUNNING)
             contested.queue(8, preemption=PREEMPTING)
             names = [f"job{number:03}" for number in range(2 * RUNNING)]
@@ -119,17 +141,22 @@ def test_there_and_back_again(tmp_path):
             eventually(lambda: len(contested.pods(phase="Running")), 8, SLOW)
             eventually(lambda: len(line.pods(phase="Running")), RUNNING, SLOW)
             eventually(lambda: len(snapshot(line)[1]), 2 * RUNNING, SLOW)
-            before = snapshot(line), snapshot(contested)
+            eventually(lambda: racks.nodes_of("theirs"), ["a0", "a1"], SLOW)
+
+            def everything():
+                return snapshot(line), snapshot(contested), snapshot(racks.space)
+
+            before = everything()
 
             assert "use `kuota migrate`" in cluster.kuota("install", "--image", "kuota", check=False)
-            assert f"Workload: {2 * RUNNING + 2}" in cluster.kuota("migrate", "--dry-run")
+            assert f"Workload: {2 * RUNNING + 3}" in cluster.kuota("migrate", "--dry-run")
             forward = ["migrate", "--image", "kuota", "--yes", "--backup-dir", tmp_path]
             forward += ["--config", write(tmp_path / "config.json", on_loopback(integrations=settings["integrations"]))]
             ours.pullable = False
             kill_at(cluster, forward, "Starting")
             (backup,) = tmp_path.glob("kueue-backup-*.json")
             cluster.kuota("migrate", "--back", backup, "--yes")
-            stays(lambda: (snapshot(line), snapshot(contested)), before, 3)
+            stays(everything, before, 3)
             backup.unlink()
             ours.pullable = True
 
@@ -139,7 +166,7 @@ def test_there_and_back_again(tmp_path):
             (backup,) = tmp_path.glob("kueue-backup-*.json")
             assert backup.stat().st_mode & 0o077 == 0
             assert ours.running and not theirs.running
-            stays(lambda: (snapshot(line), snapshot(contested)), before, 3)
+            stays(everything, before, 3)
             crd = cluster.path("CustomResourceDefinition", name=WORKLOAD_CRD, version="apiextensions.k8s.io/v1")
             assert cluster.call("GET", crd)["status"]["storedVersions"] == ["v1beta2"]
             queue = "/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/line-main/pendingworkloads"
@@ -149,6 +176,7 @@ def test_there_and_back_again(tmp_path):
                 cluster.call("DELETE", crd)
 
             next_in_line_gets_each_freed_gpu(line, running, waiting)
+            placement_goes_on(racks, "theirs", "ours", spare="2")
             preempts_everything_else(contested, "first")
             for kind, name in (("PyTorchJob", "whole"), ("Job", "partial"), ("Job", "first")):
                 contested.delete(kind, name)
@@ -158,7 +186,7 @@ def test_there_and_back_again(tmp_path):
             contested.create(pytorchjob("shrunk", workers=7, priority="low", annotations={"kuota.dev/gpus": "8,4"}))
             eventually(lambda: len(contested.pods(phase="Running")), 5, SLOW)
             eventually(lambda: len(contested.list("Workload")), 2, SLOW)
-            before = snapshot(line), snapshot(contested)
+            before = everything()
 
             back = ["migrate", "--back", backup, "--yes"]
             for step in ("Preparing", "Restoring", "Starting"):
@@ -166,8 +194,9 @@ def test_there_and_back_again(tmp_path):
             cluster.kuota(*back)
             assert theirs.running and not ours.running
             assert "not installed" in cluster.kuota("uninstall")
-            stays(lambda: (snapshot(line), snapshot(contested)), before, 8)
+            stays(everything, before, 8)
             next_in_line_gets_each_freed_gpu(line, running, waiting)
+            placement_goes_on(racks, "ours", "last", spare="3")
             preempts_everything_else(contested, "second")
 
             # Once more, with Kueue's own Configuration, and this time Kueue's manifests are deleted afterwards.

@@ -1,9 +1,10 @@
-"""Kueue's feature gates. kuota has one behaviour, so a gate can only be checked against it."""
+"""Kueue's feature gates. Most of them can only be checked against what kuota does."""
 
 from collections.abc import Iterator, Mapping
 
-# The one gate that changes what kuota does.
+# These change what kuota does, as does TASBalancedPlacement.
 DISABLE_WAIT_FOR_PODS_READY = "DisableWaitForPodsReady"
+TOPOLOGY_AWARE_SCHEDULING = "TopologyAwareScheduling"
 
 _ALWAYS_ON = """
     AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods CleanupProvisioningRequestsOnEviction
@@ -14,7 +15,9 @@ _ALWAYS_ON = """
     ValidateRayAndSparkJobUpdates WorkloadIdentifierAnnotations WorkloadPriorityClassDefaulting
     WorkloadValidateResourcesAreNonNegative MultiKueue MultiKueueClusterNames MultiKueueKubeConfigPathValidation
     MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder LocalQueueMetrics
-    MetricsForCohorts VisibilityOnDemand
+    MetricsForCohorts VisibilityOnDemand TASFailedNodeReplacement TASFailedNodeReplacementFailFast
+    TASHandleOverlappingFlavors TASMultiLayerTopology TASProfileMixed TASReplaceNodeOnNodeTaints
+    TASReplaceNodeOnPodTermination TASValidateWorkloadSliceSize
 """
 _ALWAYS_OFF = """
     ConcurrentAdmission CustomMetricLabels DeferRayServiceFinalizationForRedisCleanup
@@ -23,7 +26,8 @@ _ALWAYS_OFF = """
     KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices MetricForWorkloadCreationLatency
     MultiKueueAdaptersForCustomJobs MultiKueueClusterProfile MultiKueueManagerQuotaAutomation
     MultiKueueOrchestratedPreemption PriorityBoost RejectUpdatesToCQWithInvalidOnFlavors
-    SchedulerLibraryIntegration ShortWorkloadNames SparkApplicationIntegration TopologyAwareScheduling
+    SchedulerLibraryIntegration ShortWorkloadNames SparkApplicationIntegration
+    TASReplaceNodeDueToNotReadyOverFixedTime TASRespectNodeAffinityPreferred
 """
 # These tune Kueue's internals, or a feature that is off here, so either value describes kuota.
 _EITHER = """
@@ -32,10 +36,7 @@ _EITHER = """
     RecomputeAssignmentUponPreemptionTargetsOverlap RemoveFinalizersWithStrictPatch
     SchedulingEquivalenceHashing SkipReassignmentForPodOwnedWorkloads TASAssignmentsEncodingByHostnamePrefix
     TASBalancedPlacement TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources
-    TASFailedNodeReplacement TASFailedNodeReplacementFailFast TASHandleOverlappingFlavors
-    TASMultiLayerTopology TASProfileMixed TASRecomputeAssignmentWithinSchedulingCycle
-    TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination
-    TASRespectNodeAffinityPreferred TASValidateWorkloadSliceSize UnadmittedWorkloadsExplicitStatus
+    TASRecomputeAssignmentWithinSchedulingCycle TopologyAwareScheduling UnadmittedWorkloadsExplicitStatus
     VectorizedResourceRequests WorkloadRequestUseMergePatch WorkloadValidationForPodSetMetadata
 """
 GATES: dict[str, bool | None] = {
@@ -45,9 +46,13 @@ GATES: dict[str, bool | None] = {
 }
 
 
+def places_pods(gates: Mapping[str, bool]) -> bool:
+    return gates.get(TOPOLOGY_AWARE_SCHEDULING, True)
+
+
 def gate_problems(gates: Mapping[str, bool]) -> Iterator[str]:
     for name, wanted in gates.items():
         if name not in GATES:
             yield f"featureGates.{name}: there is no such gate"
-        elif GATES[name] not in (None, wanted):
+        elif GATES[name] not in (None, wanted) and (places_pods(gates) or not name.startswith("TAS")):
             yield f"featureGates.{name}: in kuota this is always {'off' if wanted else 'on'}"

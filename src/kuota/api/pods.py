@@ -33,6 +33,10 @@ class _NodeSelector(Model):
     node_selector_terms: tuple[NodeTerm, ...] = ()
 
 
+class VolumeAffinity(Model):
+    required: _NodeSelector | None = None
+
+
 class _NodeAffinity(Model):
     required: _NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 

@@ -67,8 +67,6 @@ def old_version_problems(written: Json) -> Problems:
 
 def flavor_problems(flavor: ResourceFlavor) -> Problems:
     spec = flavor.spec
-    if spec.topology_name:
-        yield unsupported("spec.topologyName", "topology-aware placement")
     if spec.topology_name and not spec.node_labels:
         yield "spec.nodeLabels: a flavor with a topologyName needs at least one"
     yield from _label_problems("spec.nodeLabels", spec.node_labels)

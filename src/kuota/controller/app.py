@@ -122,7 +122,9 @@ class _Controller:
             web.post(hooks.PROBE_PATH, admission(judge_probe)),
             web.post(hooks.NEW_PODS_PATH, admission(PodHook(parts.pod_reader, parts.quota_gate).judge)),
             web.post(hooks.PODS_PATH, admission(judge_running_pod)),
-            web.post(hooks.QUEUES_PATH, admission(QueueHook(parts.default_queues, parts.scope).judge)),
+            web.post(
+                hooks.QUEUES_PATH, admission(QueueHook(parts.default_queues, parts.scope, config.feature_gates).judge)
+            ),
             web.post(hooks.WORKLOADS_PATH, admission(WorkloadHook(parts.jobs).judge)),
         ]
         await servers.listen(stack, (config.webhook.host, config.webhook.port), routes, self._tls.listener())

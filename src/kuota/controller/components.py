@@ -25,6 +25,9 @@ from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.resizing.training_runtimes import TrainingRuntimes
 from kuota.controller.resizing.trials import Trials
 from kuota.controller.telemetry.metrics import Metrics
+from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.node_caches import NodeCaches
+from kuota.controller.topology.placed_pods import PlacedPods
 from kuota.jobs.dispatchable import DispatchableJob
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import Client
@@ -50,7 +53,15 @@ class Components:
         self.clusters = WorkerClusters(client, config, caches, dispatchable)
         calculator = RequestCalculator(config.resources)
         loop, account = SchedulerLoop(config), PodAccount()
-        plugins = [ResizingPlugin(caches, self.sizing, calculator), PinPlugin(self.clusters), PodsPlugin(account, loop)]
+        self.node_caches = NodeCaches(client)
+        self.placed_pods = PlacedPods(account, self.node_caches)
+        self.placements = PlacementPlugin(calculator, self.node_caches, self.placed_pods)
+        plugins = [
+            ResizingPlugin(caches, self.sizing, calculator),
+            PinPlugin(self.clusters),
+            self.placements,
+            PodsPlugin(account, loop),
+        ]
         self.sync = SchedulerSync(config, loop, caches, jobs, calculator, plugins)
         self.pod_reader = PodReader(calculator)
         self.pods = Informer(client, PODS, QueuedPod, SELECTOR, UNENDED, self.pod_reader.read)

@@ -1,7 +1,9 @@
 """What only the leader does, in the order in which it starts."""
 
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, suppress
 
+from kuota.api.gates import places_pods
 from kuota.controller.budgets.billing import Billing
 from kuota.controller.checks.multicluster.dispatcher import Dispatcher
 from kuota.controller.cluster.events import Events
@@ -9,7 +11,14 @@ from kuota.controller.components import Components
 from kuota.controller.jobs.reconciler import JobReconciler
 from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs
 from kuota.controller.queues.reconciler import QueueReconciler
+from kuota.controller.topology.node_sync import NodeSync
+from kuota.controller.topology.reconciler import PlacementReconciler
+from kuota.controller.topology.second_pass import SecondPass
+from kuota.controller.topology.ungater import Ungater
+from kuota.controller.topology.watches import NodeWatches
 from kuota.controller.workloads.reconciler import WorkloadReconciler
+
+_NODES_SECONDS = 30
 
 
 async def lead(parts: Components, stack: AsyncExitStack) -> None:
@@ -18,6 +27,7 @@ async def lead(parts: Components, stack: AsyncExitStack) -> None:
     events = Events(parts.client, parts.work)
     _start_plugins(parts, events, stack)
     unadmitted = await _charge_what_runs(parts)
+    await _start_placement(parts, events)
     await _start_reconcilers(parts, events, unadmitted)
     # Nothing has been decided or written until here.
     parts.quota_gate.start(parts.work, events)
@@ -46,6 +56,21 @@ async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
     unadmitted = UnadmittedJobs(parts.jobs, parts.scope, parts.sync, parts.pod_sync.account)
     await unadmitted.charge_all()
     return unadmitted
+
+
+async def _start_placement(parts: Components, events: Events) -> None:
+    caches, sync, pods = parts.caches, parts.sync, parts.placed_pods
+    nodes = NodeSync(parts.node_caches, caches.topologies, parts.pods, parts.placements, sync)
+    watches = NodeWatches(caches.flavors, parts.node_caches, nodes)
+    if places_pods(parts.config.feature_gates):
+        parts.spawn(watches.run())
+        with suppress(TimeoutError):  # Then only the queues with a Topology wait, and the watches log why.
+            await asyncio.wait_for(watches.ready.wait(), _NODES_SECONDS)
+    second_pass, ungater = SecondPass(sync, nodes, parts.placements), Ungater(parts.client, pods, events)
+    ungater.on_ungated.add(parts.metrics.note_pod_placed)
+    PlacementReconciler(caches, parts.node_caches, sync, nodes, pods, second_pass, ungater, parts.work).start(
+        parts.pods
+    )
 
 
 async def _start_reconcilers(parts: Components, events: Events, unadmitted: UnadmittedJobs) -> None:

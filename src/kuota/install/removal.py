@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from kuota.api import names, resources
+from kuota.api import names, resources, topology_request
 from kuota.api.crds import DEFINITIONS, crd_name
 from kuota.api.documents import Json, dig
 from kuota.install import aggregation, controllers, kinds, objects
 from kuota.install.hooks import CONFIGURATIONS, FORMER_MUTATING_NAME
 from kuota.install.inventory import drop_finalizers, edit_each, listed, listed_as_stored, until
+from kuota.jobs.pods import live
 from kuota.jobs.templates import remove_gate
 from kuota.kube.client import ApiError, Client
 
@@ -62,6 +63,10 @@ async def plan(client: Client) -> Plan:
             lines.append(f"{kinds.title(crd)}, with its objects ({count})")
     if gated := sum(map(_is_gated, await _managed_pods(client))):
         lines.append(f"the gates of waiting Pods ({gated}), which then start without quota")
+    if placed := {_workload_of(pod) for pod in await _started_pods(client) if _was_placed(pod)}:
+        lines.append(
+            f"the placement of running jobs ({len(placed)}), whose later pods keep the gate {names.TOPOLOGY_GATE}"
+        )
     return Plan(own, crds, lines)
 
 
@@ -116,6 +121,16 @@ async def _managed_pods(client: Client) -> list[Json]:
 
 async def _started_pods(client: Client) -> list[Json]:
     return await listed(client, resources.PODS, names.POD_SET)
+
+
+def _was_placed(pod: Json) -> bool:
+    """For a job that has the gate in its template, from which nobody can take it while the job runs."""
+    asked = dig(pod, "metadata.annotations", {}).keys() & topology_request.ANNOTATIONS
+    return bool(asked) and live(pod) and names.MANAGED not in pod["metadata"]["labels"]
+
+
+def _workload_of(pod: Json) -> tuple[str, str]:
+    return pod["metadata"]["namespace"], pod["metadata"]["annotations"].get(names.WORKLOAD, "")
 
 
 def _is_gated(pod: Json) -> bool:

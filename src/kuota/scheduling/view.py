@@ -95,6 +95,11 @@ class SchedulerView:
     def node(self, hostname: str) -> NodeInfo | None:
         return self._state.capacity.nodes.info(hostname)
 
+    def is_overbooked(self, hostname: str, pods: PodSetRequest) -> bool:
+        """Whether more is planned for a node than it has, of something that these pods need."""
+        free = self._state.capacity.nodes.accounts[hostname].free[PLANNED]
+        return any(free.get(resource, 0) < 0 for resource, _ in pods.footprint)
+
     def workloads_on(self, hostnames: Collection[str]) -> list[Entry]:
         """Those that hold room there, stopping or not. It takes a pass over all Workloads."""
         return [

@@ -12,6 +12,7 @@ import pytest
 from kuota.sandbox import multicluster as fleet
 from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue, pod
 from tests.controller.resizing.test_resizing import asks, layout, torch
+from tests.controller.topology.racks import Racks, in_one_rack
 from tests.harness import Cluster, Refused, Space, condition, eventually, message, stays
 from tests.kinds import KINDS, raycluster, rayjob, runtime, trainjob
 
@@ -104,6 +105,16 @@ def test_an_evaluation_stays_with_its_checkpoint_while_training_moves(world):
     west.finish("local-too")
     eventually(lambda: world.runs_on("evaluation"), {"west"})
     assert manager.pods() == []
+
+
+def test_only_the_worker_places_the_pods(world):
+    Racks(world.manager, "", admissionChecksStrategy=DISPATCHING)
+    Racks(world.west, "a0 b0")
+    east = Racks(world.east, "a0 b0 b1")
+    world.manager.create(in_one_rack("train", 2))
+    eventually(lambda: east.nodes_of("train"), ["b0", "b1"])
+    (pods,) = world.manager.workload("train")["status"]["admission"]["podSetAssignments"]
+    assert pods["delayedTopologyRequest"] == "Ready" and "topologyAssignment" not in pods
 
 
 @pytest.mark.parametrize("kind", ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "Pod", "PodGroup"])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.builders import GPU, PREEMPTING, SHARED, container, job, kueue, needs_shared, pod, pod_spec
 from tests.controller.checks.test_admission_checks import checks, now
+from tests.controller.topology.racks import RACK, Racks, in_one_rack
 from tests.harness import Cluster, Space, condition, eventually, message, stays
 from tests.kinds import pytorchjob
 
@@ -60,6 +61,20 @@ def answer(space, attempt=1, details=None, **conditions):
 
 def leftovers(space):
     return space.names("ProvisioningRequest") | space.names("PodTemplate")
+
+
+def test_pods_are_placed_once_their_nodes_have_come_and_only_on_those(space):
+    racks = Racks(space, "a0 a1", name="unused")
+    only_new = {"nodeSelector": [{"key": RACK, "valueFromProvisioningClassDetail": "Rack"}]}
+    provisioned_queue(space, flavor=space.name, podSetUpdates=only_new)
+    space.create(in_one_rack("train", 2))
+    answer(space, details={"Rack": "b"}, Provisioned=True)
+    eventually(lambda: "cannot be placed yet" in message(space.workload("train"), "Admitted"))
+    (pods,) = space.workload("train")["status"]["admission"]["podSetAssignments"]
+    assert pods["delayedTopologyRequest"] == "Pending" and not space.running()
+    racks.add("b0", "b1")
+    eventually(lambda: racks.nodes_of("train"), ["b0", "b1"])
+    assert space.workload("train")["status"]["admission"]["podSetAssignments"][0]["delayedTopologyRequest"] == "Ready"
 
 
 def with_fuse(kind):

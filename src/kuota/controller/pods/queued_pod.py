@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from msgspec import field, json
 
-from kuota.api import names
+from kuota.api import names, quantity, topology_request
 from kuota.api.meta import Metadata, Model, Object, object_key
-from kuota.api.pods import PodSize
+from kuota.api.pods import PodSize, pod_requests
+from kuota.api.topology import HOSTNAME
+from kuota.api.topology_request import whole_number
 from kuota.scheduling.model.requests import RequestCalculator
+from kuota.scheduling.model.shapes import Footprint, PodSetRequest
 
 # Kueue sets this label too, so pods that it started are counted after a move.
 SELECTOR = names.POD_SET
@@ -25,7 +28,15 @@ class PodDemand(NamedTuple):
     cluster_queue: str
     local_queue: str  # namespace/name
     requests: tuple[tuple[str, int], ...]  # as quota counts them
-    node_selector: frozenset[tuple[str, str]]
+    node_selector: frozenset[tuple[str, str]]  # without the hostname that a placed pod is pinned to
+    footprint: Footprint = ()  # as its node counts it
+
+
+class PodNumbers(NamedTuple):
+    """What a pod's rank is worked out from."""
+
+    labels: dict[str, int]  # those that are numbers
+    offset: int
 
 
 class QueuedPod(Object, kw_only=True, gc=False):
@@ -35,6 +46,8 @@ class QueuedPod(Object, kw_only=True, gc=False):
     node: str
     gates: tuple[str, ...]
     has_controller: bool
+    pinned_to: str = ""  # the hostname of its place
+    numbers: PodNumbers | None = None  # only while it has the topology gate
 
     @property
     def stopping(self) -> bool:
@@ -43,6 +56,10 @@ class QueuedPod(Object, kw_only=True, gc=False):
     @property
     def awaits_quota(self) -> bool:
         return names.QUOTA_GATE in self.gates and not self.stopping
+
+    @property
+    def awaits_place(self) -> bool:
+        return names.TOPOLOGY_GATE in self.gates and self.started
 
     @property
     def started(self) -> bool:
@@ -75,21 +92,47 @@ class PodReader:
         pod = self._decode(data)
         meta, spec = pod.metadata, pod.spec
         workload = meta.annotations.get(names.WORKLOAD)
+        selector, gates = spec.node_selector or {}, tuple(intern(gate.name) for gate in spec.scheduling_gates or ())
+        placed = HOSTNAME in selector and not meta.annotations.keys().isdisjoint(topology_request.ANNOTATIONS)
+        pinned_to = intern(selector.pop(HOSTNAME)) if placed else ""
         demand = PodDemand(
             object_key(meta.namespace, workload) if workload else "",
             meta.labels.get(names.POD_SET, ""),
             meta.tag(names.CLUSTER_QUEUE),
             object_key(meta.namespace, meta.tag(names.LOCAL_QUEUE)),
             self._calculator.of_pod(spec),
-            frozenset((spec.node_selector or {}).items()),
+            frozenset(selector.items()),
+            footprint_of(spec),
         )
-        lean = Metadata(meta.name, intern(meta.namespace), meta.uid, meta.resource_version, 0, labels=_NONE)
-        lean.creation_timestamp, lean.deletion_timestamp = meta.creation_timestamp, meta.deletion_timestamp
-        lean.annotations = _NONE
         return QueuedPod(
-            metadata=lean,
+            metadata=lean_metadata(meta),
             demand=self._shared(demand),
             node=intern(spec.node_name),
-            gates=tuple(intern(gate.name) for gate in spec.scheduling_gates or ()),
+            gates=gates,
             has_controller=meta.controller is not None,
+            pinned_to=pinned_to,
+            numbers=_numbers(meta) if names.TOPOLOGY_GATE in gates else None,
         )
+
+
+def lean_metadata(meta: Metadata) -> Metadata:
+    lean = Metadata(meta.name, intern(meta.namespace), meta.uid, meta.resource_version, 0, labels=_NONE)
+    lean.creation_timestamp, lean.deletion_timestamp = meta.creation_timestamp, meta.deletion_timestamp
+    lean.annotations = _NONE
+    return lean
+
+
+def footprint_of(spec: PodSize) -> Footprint:
+    """Of a real pod, which has its defaults and its overhead already."""
+    return _footprint(json.encode(PodSize(spec.containers, spec.init_containers, spec.resources, spec.overhead)))
+
+
+@lru_cache(maxsize=4096)
+def _footprint(size: bytes) -> Footprint:
+    requests = sorted(pod_requests(json.decode(size, type=PodSize)).items())
+    return PodSetRequest("", 1, tuple((name, quantity.to_units(name, amount)) for name, amount in requests)).footprint
+
+
+def _numbers(meta: Metadata) -> PodNumbers:
+    labels = {intern(key): n for key, text in meta.labels.items() if (n := whole_number(text)) is not None}
+    return PodNumbers(labels, whole_number(meta.annotations.get(names.POD_INDEX_OFFSET, "")) or 0)

@@ -1,4 +1,4 @@
-"""Keeps the status and finalizers of queues, cohorts, flavors and checks, at a bounded rate."""
+"""Keeps the status and finalizers of queues, cohorts, flavors, Topologies and checks, at a bounded rate."""
 
 import asyncio
 import time
@@ -18,6 +18,7 @@ from kuota.api.queues import (
     ResourceFlavor,
     ShareStatus,
 )
+from kuota.api.topology import Topology
 from kuota.api.workload import ADMITTED, Workload
 from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.cluster.caches import Caches
@@ -51,6 +52,7 @@ class QueueReconciler:
         caches = self._caches
         for informer in (
             caches.flavors,
+            caches.topologies,
             caches.checks,
             caches.cohorts,
             caches.cluster_queues,
@@ -96,12 +98,14 @@ class QueueReconciler:
         """What is in use stays until it no longer is. Deleting it sooner would strand running jobs."""
         meta = obj.metadata
         others = tuple(name for name in meta.finalizers if name != names.IN_USE)
-        if not isinstance(obj, ClusterQueue | ResourceFlavor | AdmissionCheck):
+        if not isinstance(obj, ClusterQueue | ResourceFlavor | Topology | AdmissionCheck):
             return meta.finalizers
         if not meta.deletion_timestamp:
             return meta.finalizers if names.IN_USE in meta.finalizers else (*others, names.IN_USE)
         if isinstance(obj, ClusterQueue):
             in_use = bool(self._view.cluster_queue(meta.name).reserved)
+        elif isinstance(obj, Topology):
+            in_use = any(flavor.spec.topology_name == meta.name for flavor in self._caches.flavors.items.values())
         else:
             specs = [queue.spec for queue in self._view.cluster_queues.values()]
             named = (s.flavor_names if isinstance(obj, ResourceFlavor) else [r.name for r in s.checks] for s in specs)
@@ -148,6 +152,8 @@ class QueueReconciler:
                     self._mark(self._caches.flavors, name)
                 for rule in old.spec.checks:
                     self._mark(self._caches.checks, rule.name)
+            if isinstance(old, ResourceFlavor) and new is None and old.spec.topology_name:
+                self._mark(self._caches.topologies, old.spec.topology_name)
 
         informer.subscribe(on_change)
 

@@ -169,10 +169,22 @@ class Metrics:
         if names.POD_OF in old.labels or names.POD_OF not in new.labels:  # It gains that label as it loses its gate.
             return
         for workload in self._sync.workloads.by_job.of(job):
-            if workload.reservation:
-                labels = {"name": names.ADMISSION_GATE, "is_group": str(job.kind is not Pod).lower()}
-                labels["cluster_queue"] = workload.reservation.cluster_queue
-                self._record("pod_scheduling_gate_removal_seconds", labels, _age(ADMITTED, workload))
+            self._record_ungating(names.ADMISSION_GATE, workload, job.kind is not Pod)
+
+    def note_pod_placed(self, workload_key: str) -> None:
+        if workload := self._caches.workloads.items.get(workload_key):
+            self._record_ungating(
+                names.TOPOLOGY_GATE, workload, names.IS_GROUP_WORKLOAD in workload.metadata.annotations
+            )
+
+    def _record_ungating(self, gate: str, workload: Workload, is_group: bool) -> None:
+        if workload.reservation:
+            labels = {
+                "name": gate,
+                "is_group": str(is_group).lower(),
+                "cluster_queue": workload.reservation.cluster_queue,
+            }
+            self._record("pod_scheduling_gate_removal_seconds", labels, _age(ADMITTED, workload))
 
     def _on_queue(self, old: Object | None, new: Object | None) -> None:
         """A deleted queue's series go with it, or they would pile up for ever."""

@@ -1,5 +1,6 @@
 """Refuses flavors, queues, cohorts and checks that could not work."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Raw, ValidationError, convert, json
@@ -7,8 +8,9 @@ from msgspec import Raw, ValidationError, convert, json
 from kuota.api import names, validation
 from kuota.api.conversion import to_stored
 from kuota.api.crds import KINDS
+from kuota.api.gates import TOPOLOGY_AWARE_SCHEDULING, places_pods
 from kuota.api.meta import Object
-from kuota.api.queues import LocalQueue
+from kuota.api.queues import LocalQueue, ResourceFlavor
 from kuota.controller.cluster.scope import Scope
 from kuota.controller.queues.default_queues import DefaultQueues
 from kuota.controller.serving.webhooks.review import Request, Verdict
@@ -19,7 +21,8 @@ _NOT_MANAGED = (
 
 
 class QueueHook:
-    def __init__(self, default_queues: DefaultQueues, scope: Scope) -> None:
+    def __init__(self, default_queues: DefaultQueues, scope: Scope, gates: Mapping[str, bool]) -> None:
+        self._places_pods = places_pods(gates)
         self._default_queues, self._scope = default_queues, scope
 
     async def judge(self, request: Request) -> Verdict:
@@ -31,6 +34,8 @@ class QueueHook:
             *validation.object_problems(obj, old),
             *validation.old_version_problems(json.decode(request.object)),
         ]
+        if isinstance(obj, ResourceFlavor) and obj.spec.topology_name and not self._places_pods:
+            problems.append(f"spec.topologyName: the Configuration turns {TOPOLOGY_AWARE_SCHEDULING} off")
         if (
             model is LocalQueue
             and obj.metadata.name == names.DEFAULT
