@@ -119,7 +119,7 @@ def unreadable_annotations(field: str, annotations: Mapping[str, str]) -> Iterat
 
 
 def request_problems(request: PodSetTopologyRequest, count: int) -> Iterator[str]:
-    """They name the annotations, since those are what people write."""
+    """They name the annotations, since those are what people write. A `count` of 0 sets no bound on a slice."""
     if sum(mode is not None for mode in (request.required, request.preferred, request.unconstrained)) > 1:
         yield f"only one of {REQUIRED}, {PREFERRED} and {UNCONSTRAINED} may be set"
     for key, level in ((REQUIRED, request.required), (PREFERRED, request.preferred)):
@@ -152,7 +152,7 @@ def _check_slices(request: PodSetTopologyRequest, count: int) -> None:
         if not names.is_qualified_name(layer.topology):
             raise InvalidError(f"{level_key}: {layer.topology[:63]!r} is not the key of a node label")
         if layer.size < 1 or layer.size > count > 0:
-            raise InvalidError(f"{size_key}: a slice must have from 1 to {count} pods, not {layer.size}")
+            raise InvalidError(f"{size_key}: a slice must have from 1 to {count or 'all'} pods, not {layer.size}")
     for outer, inner in pairwise(layers):
         if outer.size % inner.size:
             raise InvalidError(f"{SLICE_LAYERS}: slices of {inner.size} do not divide slices of {outer.size}")

@@ -61,7 +61,7 @@ async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
 async def _start_placement(parts: Components, events: Events) -> None:
     caches, sync, pods = parts.caches, parts.sync, parts.placed_pods
     nodes = NodeSync(parts.node_caches, caches.topologies, parts.pods, parts.placements, sync)
-    watches = NodeWatches(caches.flavors, parts.node_caches, nodes)
+    watches = NodeWatches(caches, parts.node_caches, nodes)
     if places_pods(parts.config.feature_gates):
         parts.spawn(watches.run())
         with suppress(TimeoutError):  # Then only the queues with a Topology wait, and the watches log why.

@@ -12,7 +12,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata, Resource
 from kuota.api.resources import PODS
 from kuota.api.times import parse_time, render_time
-from kuota.api.topology_request import RankLabels, read_request
+from kuota.api.topology_request import UNRANKED, RankLabels, read_request, request_problems
 from kuota.api.workload import MAIN, PodSet, Workload
 from kuota.jobs import templates
 from kuota.jobs.base import Job, Progress
@@ -173,7 +173,18 @@ class Pod(PlainPods):
         self.pods = [obj]
 
     def pod_sets(self) -> list[PodSet]:
-        return list(self.recorded) if self._shrunk() else [as_pod_set(MAIN, 1, self.obj)]
+        if self._shrunk():
+            return list(self.recorded)
+        pods = as_pod_set(MAIN, 1, self.obj)
+        if self._is_member:  # Its slices and its group are not of this one pod.
+            pods.topology_request = None
+        return [pods]
+
+    @property
+    def _is_member(self) -> bool:
+        return (
+            bool(self.meta.tag(names.POD_GROUP)) or self.meta.annotations.get(names.SUSPENDING_PARENT) == "statefulset"
+        )
 
     def _shrunk(self) -> list[PodSet]:
         """Its present size, if it has been made smaller since it started."""
@@ -243,5 +254,7 @@ class Pod(PlainPods):
             yield f"metadata.annotations[{names.POD_GROUP_SIZE}]: must be a number from 1 to {MAX_GROUP_SIZE}"
         if size and not group:
             yield f"metadata.annotations[{names.POD_GROUP_SIZE}]: needs {names.POD_GROUP}"
+        if self._is_member and (request := read_request(self.meta.annotations, UNRANKED)):
+            yield from (f"metadata.annotations: {problem}" for problem in request_problems(request, count=0))
         if dig(self.obj, "spec.nodeName") and not self.meta.creation_timestamp:
             yield "spec.nodeName: a Pod that is bound already cannot wait in a queue"

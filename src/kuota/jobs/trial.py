@@ -32,6 +32,9 @@ class Trial:
                 return f"`{self._count_fixed_by}` fixes the number of pods"
             if self._gpus_fixed_by and pod_gpus(pods.unpack()) != pod_gpus(asked.unpack()):
                 return f"`{self._gpus_fixed_by}` fixes the GPUs in each pod"
+            layers = asked.topology_request.layers if asked.topology_request else ()
+            if layers and pods.count != asked.count and pods.count % layers[0].size:
+                return f"the pods of {pods.name} come in slices of {layers[0].size}"
         job = _copy_of(self._job)
         try:
             job.apply_resize(self.requested, wanted)

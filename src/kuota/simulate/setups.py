@@ -17,7 +17,7 @@ from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor, W
 from kuota.api.resources import OLD_VERSION, STORED_VERSION
 
 _SIMULATED = (ResourceFlavor, ClusterQueue, Cohort, LocalQueue, AdmissionCheck, WorkloadPriorityClass)
-_WITHOUT_EFFECT = ("ProvisioningRequestConfig",)
+_WITHOUT_EFFECT = ("ProvisioningRequestConfig", "Topology")
 
 
 @dataclass
@@ -66,6 +66,8 @@ def _typed(obj: Json) -> Object:
     typed, problems = accept(obj)
     if typed is None:
         raise InvalidError("; ".join(problems))
+    if isinstance(typed, ResourceFlavor) and typed.spec.topology_name:
+        raise InvalidError("spec.topologyName: a simulation has no nodes; remove this to simulate the quota alone")
     if not isinstance(typed, _SIMULATED):
         raise InvalidError("this kind cannot be simulated")
     if not typed.metadata.name:

@@ -5,10 +5,10 @@ import pytest
 from kuota.api import names
 from kuota.api import topology_request as asks
 from kuota.api.topology import HOSTNAME
-from tests.builders import PREEMPTING, job, kueue, pod_spec
+from tests.builders import GPU, PREEMPTING, job, kueue, pod_spec
 from tests.controller.topology.racks import RACK, Racks, asking, in_one_rack
 from tests.harness import Refused, condition, eventually, message, stays
-from tests.kinds import KINDS, group_member, jobset, manifest, pytorchjob, replicated_job
+from tests.kinds import KINDS, group_member, jobset, manifest, pytorchjob, replicated_job, serving
 
 INDEX, JOB_INDEX = asks.JOB_RANKS.pod, "jobset.sigs.k8s.io/job-index"
 
@@ -62,6 +62,23 @@ def test_a_group_of_pods_is_ranked_by_the_label_that_it_names(space):
         member["metadata"]["labels"]["rank"] = rank
         space.create(member)
     eventually(lambda: racks.nodes_of("train", "rank"), ["a0", "a1", "a2"])
+
+
+def test_the_pods_of_a_group_and_of_a_statefulset_come_in_slices(space):
+    racks = Racks(space, "a0 b0 b1 c0 c1")
+    slices = {asks.SLICE_LEVEL: RACK, asks.SLICE_SIZE: "2"}
+    space.create(*(group_member(f"group-{n}", "group", annotations=slices, gpus=8) for n in range(2)))
+    eventually(lambda: racks.nodes_of("group"), ["b0", "b1"])
+    servers = asking(serving("StatefulSet", "servers"), slices)
+    pod_spec(servers)["containers"][0]["resources"]["limits"] = {GPU: 8}
+    space.create(servers)
+    eventually(lambda: racks.nodes_of("servers", "apps.kubernetes.io/pod-index"), ["c0", "c1"])
+
+
+def test_a_resizable_job_takes_the_most_whole_slices_that_the_nodes_hold(space):
+    racks = Racks(space, "a0 a1 a2")
+    train = pytorchjob("train", workers=4, master=False, gpus=8, annotations={"kuota.dev/gpus": "32,24,16"})
+    racks.run(asking(train, {asks.SLICE_LEVEL: RACK, asks.SLICE_SIZE: "2"}), "a0 a1")
 
 
 def test_a_leader_and_its_workers_share_a_rack(space):

@@ -78,7 +78,7 @@ class Wanted:
         covered = self.covered()
         for pods, placement in zip(self.workload.spec.pod_sets, placements, strict=True):
             if pods.name in covered:
-                place(template := pods.unpack(), placement._replace(labels={}, annotations={}))
+                place(template := pods.unpack(), placement._replace(labels={}, annotations={}, gates=()))
                 _settle_resources(template, rules)
                 likeness = json.encode(self._likeness(pods.name, template), order="sorted")
                 part = parts.get(likeness) or Part(_limited(f"ppt-{self.name}-{pods.name}"), template, 0, [])
