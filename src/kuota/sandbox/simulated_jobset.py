@@ -1,6 +1,6 @@
 """Stands in for JobSet 0.12, except that a failed JobSet is never restarted."""
 
-from kuota.api.documents import Json, dig
+from kuota.api.documents import Json, dig, reach
 from kuota.api.meta import Resource
 from kuota.api.resources import JOBS
 from kuota.sandbox.simulated_kinds import (
@@ -59,6 +59,7 @@ class JobSet(Controller):
 async def _ensure_job(jobset: Json, children: Children, name: str, spec: Json, suspended: bool) -> None:
     """A suspended JobSet has its Jobs too, and of their templates only the scheduling directives ever change."""
     template = pod_template(jobset, spec["template"], dig(spec, "template.spec.restartPolicy", "OnFailure"))
+    reach(template, "metadata.labels")["jobset.sigs.k8s.io/job-index"] = name.rpartition("-")[2]
     defaults = {"completionMode": "Indexed", "completions": dig(spec, "parallelism", 1)}
     await children.ensure(JOBS, name, {"spec": defaults | spec | {"template": template, "suspend": suspended}})
     child = children.get(JOBS, name)

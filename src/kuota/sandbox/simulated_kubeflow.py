@@ -25,6 +25,11 @@ def _pod_names(job: Json, role: str, count: int) -> list[str]:
     return [f"{job['metadata']['name']}-{role.lower()}-{index}" for index in range(count)]
 
 
+def _numbered(pod: Json, index: int) -> Json:
+    reach(pod, "metadata.labels")["training.kubeflow.org/replica-index"] = str(index)
+    return pod
+
+
 async def _clean_up(job: Json, children: Children, pods: dict[str, Json]) -> None:
     """After the job's end. Every kind's default policy is None, which leaves the pods running."""
     policy = dig(job, "spec.runPolicy.cleanPodPolicy", "None")
@@ -105,7 +110,7 @@ class TrainingJob(Controller):
         pod = pod_template(job, self.roles(job)[role]["template"], "Always" if role == "Ps" else "Never")
         for container in pod["spec"]["containers"]:
             add_env(container, self.environment(job, role, index))
-        return pod
+        return _numbered(pod, index)
 
 
 def _counted_as(pod: Json) -> str | None:
@@ -161,9 +166,9 @@ class MPIJob(Controller):
             await children.delete(PODS, *workers)
         else:
             await children.delete(PODS, *pods.keys() - names)
-            for name in names:
+            for index, name in enumerate(names, 1 if job["spec"].get("runLauncherAsWorker") else 0):
                 worker = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]
-                await children.ensure(PODS, name, pod_template(job, worker, "Always"))
+                await children.ensure(PODS, name, _numbered(pod_template(job, worker, "Always"), index))
         running = 0 if suspended else sum(phase(pod) == "Running" for pod in workers.values())
         workers_ready = running == len(names)
         # A suspended job has no workers to wait for, so WaitForWorkersReady holds back only a job that never was.

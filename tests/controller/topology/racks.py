@@ -1,10 +1,15 @@
 """A test's own nodes, Topology, flavor and queue."""
 
+from collections import Counter
+
+from msgspec import convert
+
 from kuota.api import names
 from kuota.api.topology import HOSTNAME
 from kuota.api.topology_request import REQUIRED
+from kuota.api.workload import Admission
 from kuota.sandbox.nodes import GPU_NODE, add_node
-from tests.builders import GPU, KUEUE, job, kueue
+from tests.builders import GPU, job, kueue
 from tests.harness import eventually
 
 RACK = "example.com/rack"
@@ -43,13 +48,14 @@ class Racks:
         self.space.create({"apiVersion": "v1", "kind": "Pod", **manifest})
 
     def placement(self, name):
-        """{node or rack: pods}, over all pod sets, as v1beta1 spells it."""
-        workload = self.space.get("Workload", self.space.workload(name)["metadata"]["name"], KUEUE + "v1beta1")
-        placed = {}
-        for pods in workload.get("status", {}).get("admission", {}).get("podSetAssignments", []):
-            for domain in pods.get("topologyAssignment", {}).get("domains", []):
-                place = domain["values"][-1].rpartition("-")[2]
-                placed[place] = placed.get(place, 0) + domain["count"]
+        """{node or rack: pods}, over all pod sets."""
+        admission, placed = (
+            convert(self.space.workload(name).get("status", {}).get("admission", {}), Admission),
+            Counter(),
+        )
+        for pods in admission.pod_set_assignments:
+            for path, count in pods.topology_assignment.domains() if pods.topology_assignment else ():
+                placed[path[-1].rpartition("-")[2]] += count
         return placed
 
     def nodes_of(self, name, *labels):

@@ -5,10 +5,11 @@ import pytest
 from kuota.api import names
 from kuota.api import topology_request as asks
 from kuota.api.topology import HOSTNAME
-from tests.builders import GPU, PREEMPTING, job, kueue, pod_spec
+from tests.builders import GPU, KUEUE, PREEMPTING, job, kueue, pod_spec
 from tests.controller.topology.racks import RACK, Racks, asking, in_one_rack
 from tests.harness import Refused, condition, eventually, message, stays
-from tests.kinds import KINDS, group_member, jobset, manifest, pytorchjob, replicated_job, serving
+from tests.kinds import KINDS, group_member, jobset, manifest, pytorchjob, replicas, replicated_job, serving
+from tests.real_operators import under_both_operators
 
 INDEX, JOB_INDEX = asks.JOB_RANKS.pod, "jobset.sigs.k8s.io/job-index"
 
@@ -17,7 +18,12 @@ def test_a_job_runs_in_one_rack_in_the_order_of_its_ranks(space):
     racks = Racks(space, "a0 b0 b1 b2")
     space.create(in_one_rack("train", 3))
     eventually(lambda: racks.nodes_of("train", INDEX), ["b0", "b1", "b2"])
-    assert racks.placement("train") == {"b0": 1, "b1": 1, "b2": 1}
+    old = space.get("Workload", space.workload("train")["metadata"]["name"], KUEUE + "v1beta1")
+    domains = [{"values": [racks.hostname(node)], "count": 1} for node in ("b0", "b1", "b2")]
+    assert old["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"] == {
+        "levels": [HOSTNAME],
+        "domains": domains,
+    }
     assert pod_spec(space.get("Job", "train"))["schedulingGates"] == [{"name": names.TOPOLOGY_GATE}]
 
     ungated = (
@@ -25,12 +31,14 @@ def test_a_job_runs_in_one_rack_in_the_order_of_its_ranks(space):
     )
     eventually(lambda: ungated in space.cluster.metrics())
 
+    racks.add("c0")
     space.create(in_one_rack("next", 2))
     eventually(lambda: "rack" in message(space.workload("next"), "QuotaReserved"))
     space.finish("train")
     eventually(lambda: racks.nodes_of("next", INDEX), ["b0", "b1"])
 
 
+@under_both_operators
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_placed(space, kind):
     racks = Racks(space, "a0 b0")
@@ -47,6 +55,7 @@ def test_every_kind_is_placed(space, kind):
     assert all(w["spec"]["podSets"][0]["topologyRequest"]["required"] == RACK for w in space.list("Workload"))
 
 
+@under_both_operators
 def test_ranks_run_through_the_jobs_of_a_jobset_and_its_slices_share_a_rack(space):
     racks = Racks(space, "a0 a1 a2 b0 b1")
     workers = replicated_job("workers", 2, pods=2, gpus=8)
@@ -81,6 +90,20 @@ def test_a_resizable_job_takes_the_most_whole_slices_that_the_nodes_hold(space):
     racks.run(asking(train, {asks.SLICE_LEVEL: RACK, asks.SLICE_SIZE: "2"}), "a0 a1")
 
 
+@under_both_operators
+def test_an_mpi_launcher_that_is_a_worker_too_shifts_the_ranks(space):
+    racks = Racks(space, "a0 a1 a2 a3")
+    (train,) = KINDS["MPIJob"]("train")
+    train["spec"] |= {
+        "runLauncherAsWorker": True,
+        "mpiReplicaSpecs": {"Launcher": replicas(1, gpus=8), "Worker": replicas(3, gpus=8)},
+    }
+    space.create(train)
+    eventually(lambda: racks.nodes_of("train-worker", asks.KUBEFLOW_RANKS.pod), ["a1", "a2", "a3"])
+    assert {pod["metadata"]["annotations"][names.POD_INDEX_OFFSET] for pod in space.pods("train-worker")} == {"1"}
+
+
+@under_both_operators
 def test_a_leader_and_its_workers_share_a_rack(space):
     racks = Racks(space, "a0 a1 b0 b1 b2")
     space.create(asking(pytorchjob("train", workers=2, gpus=8), {asks.REQUIRED: RACK, asks.GROUP_NAME: "all"}))
