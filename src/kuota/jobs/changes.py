@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from kuota.api import quantity
 from kuota.api.documents import Json, clone
+from kuota.api.errors import InvalidError
 
 
 class Change(NamedTuple):
@@ -38,13 +40,25 @@ def _swap(document: Json, path: list[str], expected: Any, value: Any) -> None:
     holder: Any = document
     for key in path[:-1]:
         holder = (_by_key(holder) or {}).get(key)
-    if not path or (items := _by_key(holder)) is None or items.get(path[-1]) != expected:
+    if not path or (items := _by_key(holder)) is None or not _same(items.get(path[-1]), expected, path):
         return
     if isinstance(holder, dict):
         holder.pop(path[-1], None)
         holder.update({} if value is None else {path[-1]: clone(value)})
     else:
         holder[:] = [item for item in (items | {path[-1]: clone(value)}).values() if item is not None]
+
+
+def _same(one: Any, other: Any, path: list[str]) -> bool:
+    """Quantities go by their value, since an operator may respell them: KubeRay writes 4 back as "4"."""
+    if one == other or "resources" not in path:
+        return bool(one == other)
+    if isinstance(one, dict) and isinstance(other, dict):
+        return all(_same(one.get(key), other.get(key), path) for key in one | other)
+    try:
+        return quantity.parse(one) == quantity.parse(other)
+    except InvalidError:
+        return False
 
 
 def _by_key(value: Any) -> Json | None:

@@ -62,7 +62,7 @@ class Controller(ABC):
 
     @abstractmethod
     async def reconcile(self, job: Json, children: Children) -> float | None:
-        """Bring the children into line, and edit job["status"]. Returns the seconds until it must run again."""
+        """Bring the children into line, and edit the job's status or spec. Returns seconds until the next run."""
 
 
 def pod_template(job: Json, template: Json, restart_policy: str) -> Json:

@@ -75,7 +75,10 @@ class Operator:
         cached = {resource: index.get(meta.uid) for resource, index in self._by_owner.items()}
         children = Children(controller.resource, meta, self._caches, cached)
         again = await controller.reconcile(job, children)
-        if patch := merge_patch(packed.unpack()["status"], job["status"]):
+        before = packed.unpack()
+        if patch := merge_patch(before["spec"], job["spec"]):
+            meta = (await informer.patch(meta, {"spec": patch})).metadata
+        if patch := merge_patch(before["status"], job["status"]):
             await informer.patch(meta, {"status": patch}, "status")
         return again
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from typing import Any
 
 from kuota.api.documents import Json, clone, dig, put
 from kuota.api.meta import Resource
@@ -60,6 +61,7 @@ class RayJob(Controller):
             return None
         match dig(status, "jobDeploymentStatus", ""):
             case "":
+                job["spec"] = _respelled(spec)
                 status["rayClusterName"] = f"{job['metadata']['name']}-{secrets.token_hex(3)}"
                 status["jobDeploymentStatus"] = "Initializing"
             case "Initializing" | "Running" if spec.get("suspend"):  # One that is Waiting cannot be suspended.
@@ -123,6 +125,13 @@ async def _ensure_cluster(job: Json, children: Children) -> Json | None:
     metadata = {"labels": labels, "annotations": dig(job, "metadata.annotations", {})}
     await children.ensure(RayCluster.resource, name, {"metadata": metadata, "spec": spec})
     return children.get(RayCluster.resource, name)
+
+
+def _respelled(value: Any, key: str = "") -> Any:
+    """KubeRay writes a new RayJob back from its own types, in which every quantity is a string."""
+    if isinstance(value, dict):
+        return {k: str(v) if key in ("limits", "requests") else _respelled(v, k) for k, v in value.items()}
+    return [_respelled(item) for item in value] if isinstance(value, list) else value
 
 
 def _mode(job: Json) -> str:

@@ -55,6 +55,9 @@ def test_life_story(space, kind):
     stored = lambda: space.get(created["kind"], created["metadata"]["name"])
     eventually(lambda: {condition(w, "QuotaReserved") for w in space.list("Workload")}, {("False", "ExceedsMaxQuota")})
     assert live() == []
+    if kind == "RayJob":  # KubeRay respells its spec, and then gives it a status.
+        eventually(lambda: stored()["status"])
+        created = stored()
 
     give("spot-pool", 2)
     runs_on("spot")

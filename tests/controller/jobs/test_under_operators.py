@@ -4,7 +4,7 @@ import pytest
 
 from tests.builders import GPU, PREEMPTING, job
 from tests.harness import eventually, stays
-from tests.kinds import KINDS, pytorchjob, rayjob, replicated_job, runtime, trainjob
+from tests.kinds import KINDS, pytorchjob, ray_spec, rayjob, replicated_job, runtime, trainjob
 from tests.real_operators import under_both_operators
 
 pytestmark = under_both_operators
@@ -80,6 +80,17 @@ def test_torchrun_is_told_each_size(space, kind):
     eventually(sizes, full)
     assert space.evictions("subject") == {"Growing": 1}
     space.delete(kind, "subject")
+
+
+def test_a_shrunk_rayjob_is_not_restarted_by_a_manifest_that_spells_its_quantities_otherwise(space):
+    manifest = rayjob("subject", {"rayClusterSpec": ray_spec(1, 4)}, annotations={"kuota.dev/gpus": "4,2"})
+    space.apply(manifest)
+    eventually(lambda: space.get("RayJob", "subject")["status"]["jobDeploymentStatus"], "Suspended")
+    space.queue({GPU: 2, **AMPLE})
+    eventually(lambda: told(space), [(2,)])
+    assert not space.apply(manifest)["spec"]["suspend"]
+    stays(lambda: (told(space), space.evictions("subject")), ([(2,)], {}), seconds=0.5)
+    space.delete("RayJob", "subject")
 
 
 def test_editing_the_runtime_changes_neither_the_pods_nor_the_charge(space):

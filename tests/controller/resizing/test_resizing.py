@@ -132,9 +132,11 @@ def test_applying_the_original_again_neither_fails_nor_restarts(space, kind, how
     apply = lambda: space.cluster.kubectl("apply", "-n", space.name, "-f", "-", *how, stdin=json.dumps(manifest))
     apply()
     eventually(lambda: sum(layout(space)), 4)
-    before = space.get(kind, "train")["spec"]
+    # KubeRay turns the numbers among its quantities into strings.
+    spec = lambda: json.loads(json.dumps(space.get(kind, "train")["spec"]), parse_int=str)
+    before = spec()
     apply()
-    assert space.get(kind, "train")["spec"] == before
+    assert spec() == before
     stays(lambda: space.state("train", "Evicted"), None, seconds=0.5)
     space.cluster.kubectl("delete", kind, "train", "-n", space.name)
 
