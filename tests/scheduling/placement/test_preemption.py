@@ -58,6 +58,15 @@ def test_a_lower_priority_goes_first_whatever_it_costs(settings):
     assert set(world.evictions) == {"r0-n0/0"}
 
 
+def test_of_three_priorities_the_highest_gives_least_and_the_lowest_most():
+    world = Racks([[[8, 8], [8, 8], [8, 8]]])
+    fill(world, {"r0-n0": [8]})
+    fill(world, {"r1-n0": [1]}, priority=1)
+    fill(world, {"r0-n1": [2], "r1-n1": [2], "r2-n0": [1], "r2-n1": [2]}, priority=2)
+    world.run("urgent", pods(2, 8, required=RACK), priority=3)
+    assert set(world.evictions) == {"r0-n0/0", "r0-n1/0"}
+
+
 def test_room_is_made_for_each_pod_set():
     world = Racks([[[8, 8], [8, 8]]])
     fill(world, {"r0-n0": [1], "r0-n1": [2], "r1-n0": [8], "r1-n1": [8]})

@@ -4,6 +4,7 @@ To choose the cheapest set exactly is a covering problem. This takes, again and 
 each pod that it makes room for. It finds a set whenever there is one.
 """
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 
@@ -15,7 +16,8 @@ from kuota.scheduling.placement.demand import Demand
 from kuota.scheduling.placement.domains import Domain
 
 _NO_GPUS = 0.01  # what a holder without GPUs costs
-_CHEAPLY = 1e-4  # what a GPU costs in a holder that should go before the others, where one of theirs costs 1
+_DISCOUNT = 1e-4  # what a GPU costs, against one in the next higher rank
+_MOST_DISCOUNTS = 50  # which floats can hold
 
 
 class Clearing:
@@ -25,13 +27,15 @@ class Clearing:
         self._demand, self._holders = demand, holders
         self._rooms, self._free_gpus = demand.rooms(SOON), demand.free_gpus(SOON)
         self._gpus_each = demand.gpu[1] if demand.gpu else 0
-        self._wanted = demand.padded + _leader_in_workers(demand)
+        # A smaller leader may or may not take a worker's room. That is left to the search for victims.
+        self._wanted = demand.padded + bool(demand.leader and demand.leader.displaces(demand))
         self._on: dict[Domain, list[int]] = {}  # by node
         self._earliest: dict[Domain, int] = {}  # for each domain that has a holder
         self._freed: dict[int, dict[Domain, list[int]]] = {}  # by holder and node: each resource of the footprint
         self._costs: dict[int, float] = {}
         self._gone: set[int] = set()
-        self._limit = self._cheap = 0
+        self._ends: Sequence[int] = ()
+        self._limit, self._lowest_price = 0, 1.0
         leaves = self._rooms.tree.leaves
         for holder, assignment in enumerate(holders):
             for placement in assignment.placements:
@@ -44,9 +48,10 @@ class Clearing:
         gone = range(limit)
         return any(self._room(domain, gone) >= self._wanted for domain in self._places())
 
-    def cheapest(self, limit: int, cheap: int = 0) -> set[int] | None:
-        """Some of the first `limit` holders. The first `cheap` ones cost next to nothing."""
-        self._limit, self._cheap, self._costs = limit, cheap, {}
+    def cheapest(self, ends: Sequence[int]) -> set[int] | None:
+        """`ends` has the position after each rank of holders that may go, from the one that should go first."""
+        self._ends, self._limit, self._costs = ends, ends[-1], {}
+        self._lowest_price = self._price(0)
         best, lowest = None, float("inf")
         for bound, _, _, domain in sorted(self._lead(place, self._wanted, 1) for place in self._places()):
             if bound >= lowest:
@@ -68,7 +73,7 @@ class Clearing:
     def _lead(self, domain: Domain, wanted: int, gain: int) -> tuple[float, int, int, Domain]:
         """For a heap. It begins with the least that room for `wanted` can cost, for each pod that is gained."""
         missing = wanted * self._gpus_each - self._free_gpus.usable[domain.index] if self._free_gpus else 0
-        bound = max(0, missing) * (_CHEAPLY if self._cheap else 1) / gain
+        bound = max(0, missing) * self._lowest_price / gain
         return bound, self._earliest.get(domain, -1), domain.index, domain
 
     def _clear(self, domain: Domain, wanted: int) -> set[int] | None:
@@ -171,13 +176,10 @@ class Clearing:
         if holder not in self._costs:
             placements = self._holders[holder].placements
             gpus = sum(gpus_of_pod(each.pods.footprint) * pods for each in placements for _, pods in each.nodes)
-            self._costs[holder] = (gpus or _NO_GPUS) * (_CHEAPLY if holder < self._cheap else 1)
+            self._costs[holder] = (gpus or _NO_GPUS) * self._price(holder)
         return self._costs[holder]
 
-
-def _leader_in_workers(demand: Demand) -> int:
-    """1 if the leader surely takes the room of a worker. A smaller one is left to the search for victims."""
-    if demand.leader is None or demand.leader.kind.rules != demand.kind.rules:
-        return 0
-    leader = dict(demand.leader.kind.footprint)
-    return int(all(leader.get(name, 0) >= each for name, each in demand.kind.footprint))
+    def _price(self, holder: int) -> float:
+        """Of one of its GPUs."""
+        ranks_above = len(self._ends) - 1 - bisect_right(self._ends, holder)
+        return _DISCOUNT ** min(ranks_above, _MOST_DISCOUNTS)

@@ -52,6 +52,12 @@ class Demand(NamedTuple):
         """The resource, and how many each pod takes."""
         return next((request for request in self.kind.footprint if is_gpu(request[0])), None)
 
+    def displaces(self, other: "Demand") -> bool:
+        """Whether each of its pods takes the room of one of the other's, wherever it goes."""
+        ours = dict(self.kind.footprint)
+        alike = self.flavor is other.flavor and self.kind.rules == other.kind.rules and not other.kind.slices
+        return alike and all(ours.get(name, 0) >= each for name, each in other.kind.footprint)
+
     def rooms(self, horizon: Horizon) -> Rooms:
         return self.flavor.rooms(self.kind, horizon)
 

@@ -84,6 +84,10 @@ class Placer:
     def fits(self, demands: list[Demand], horizon: Horizon) -> bool:
         if len(demands) == 1:
             return demands[0].fits(horizon)
+        for demand in demands:  # This spares a search for victims nearly all of its placing.
+            rivals = sum(other.pods.replicas for other in demands if other is not demand and other.displaces(demand))
+            if demand.rooms(horizon).usable[0] < demand.pods.replicas + rivals:
+                return False
         return not isinstance(self.place(demands, horizon), Demand)
 
     def place(self, demands: list[Demand], horizon: Horizon) -> dict[str, Placement] | Demand:

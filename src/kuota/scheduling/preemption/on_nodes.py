@@ -19,6 +19,9 @@ def find_victims(search: Search, preemptor: Preemptor, demands: list[Demand]) ->
     candidates = sorted(_candidates(preemptor), key=preemptor.preference)
     if not candidates or (aim := _aim(preemptor, demands, candidates)) is None:
         return []
+    # In its own queue, rank is all of the policy. So the others need be looked at only if these are too few.
+    if aim <= preemptor.queue.planned.keys() and (victims := _only(aim, search, preemptor)):
+        return victims
     victims = search(preemptor._replace(in_the_way=aim))
     taken = {victim.entry for victim in victims}
     if victims and (taken <= aim or aim <= taken):
@@ -29,7 +32,11 @@ def find_victims(search: Search, preemptor: Preemptor, demands: list[Demand]) ->
         return (search(preemptor._replace(in_the_way=aim)) if aim else []) or victims
     # A queue loses only as much as it borrows. That may do, if none of it goes on Workloads that are not in the way.
     aim = _aim(preemptor, demands, candidates, ranked=False)
-    return search(preemptor._replace(in_the_way=aim, takes_others=False)) if aim else []
+    return _only(aim, search, preemptor) if aim else []
+
+
+def _only(aim: set[Entry], search: Search, preemptor: Preemptor) -> list[Victim]:
+    return search(preemptor._replace(in_the_way=aim, takes_others=False))
 
 
 def _candidates(preemptor: Preemptor) -> Iterable[Victim]:
@@ -63,10 +70,14 @@ def _aim(
 def _cheapest(preemptor: Preemptor, demand: Demand, candidates: list[Victim], ranked: bool) -> list[Victim] | None:
     """It reaches no higher rank than it must, and takes as few GPUs from that rank as it can."""
     clearing = Clearing(demand, [victim.entry.planned for victim in candidates if victim.entry.planned])
-    ends = [0]  # of each rank
-    while ranked and ends[-1] < len(candidates):
-        ends.append(bisect_right(candidates, preemptor.rank(candidates[ends[-1]]), ends[-1], key=preemptor.rank))
-    ends[1:] = ends[1:] or [len(candidates)]
-    highest = bisect_left(ends, True, 1, len(ends) - 1, key=clearing.possible)
-    found = clearing.cheapest(ends[highest], cheap=ends[highest - 1])
+    ends = _ends_of_ranks(preemptor, candidates) if ranked and candidates else [len(candidates)]
+    highest = bisect_left(ends, True, hi=len(ends) - 1, key=clearing.possible)
+    found = clearing.cheapest(ends[: highest + 1])
     return None if found is None else [candidates[position] for position in sorted(found)]
+
+
+def _ends_of_ranks(preemptor: Preemptor, candidates: list[Victim]) -> list[int]:
+    ends = [0]
+    while ends[-1] < len(candidates):
+        ends.append(bisect_right(candidates, preemptor.rank(candidates[ends[-1]]), ends[-1], key=preemptor.rank))
+    return ends[1:]
