@@ -54,6 +54,7 @@ def test_choice(blocks, asked, expected):
 
 BALANCED = {
     "evenly over the fewest nodes": ([[[10, 10, 10]]], pods(12, preferred=RACK), [[[6, 6, 0]]]),
+    "of unequal nodes too": ([[[4, 3, 2, 1]]], pods(6, preferred=RACK), [[[3, 3, 0, 0]]]),
     "a small node gives all it has": ([[[10, 4]]], pods(12, preferred=RACK), [[[8, 4]]]),
     "the largest smallest portion": ([[[20, 5]], [[15, 15]]], pods(22, preferred=RACK), [[[0, 0]], [[11, 11]]]),
     "then fewer racks": ([[[15], [15]], [[15, 15]]], pods(22, preferred=RACK), [[[0], [0]], [[11, 11]]]),
