@@ -164,7 +164,7 @@ def test_watches_resume_after_the_api_server_restarts_and_history_is_gone(space)
     cluster, box = space.cluster, space.cluster.box
     space.queue(1)
     space.create(job("a", gpus=1))
-    eventually(space.running, {"a"})
+    eventually(lambda: space.pods("a", "Running"))
     space.create(job("b", gpus=1))
     controller = box.processes.running["kuota"]
     controller.send_signal(signal.SIGSTOP)
@@ -186,7 +186,7 @@ def test_a_leader_that_was_paused_past_its_lease_writes_no_more(space):
     cluster = space.cluster
     space.queue(1)
     space.create(job("a", gpus=1))
-    eventually(space.running, {"a"})
+    eventually(lambda: space.pods("a", "Running"))
     space.create(job("b", gpus=1))
     space.workload("b")
     leader = cluster.box.processes.running["kuota"]

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import pytest
 
-from kuota.api import names
 from kuota.api.errors import KuotaError
 from kuota.api.meta import Packed
 from kuota.api.resources import CONFIG_MAPS
@@ -16,7 +15,7 @@ from tests.proxy import Proxy
 
 LISTS = {
     "workloads": lambda query: "resourceVersion" not in query,  # The first list may lag, and this one catches up.
-    "pods": lambda query: query.get("labelSelector") == names.POD_SET,
+    "configmaps": lambda query: "labelSelector" in query,  # the usage records
 }
 
 

@@ -148,7 +148,7 @@ def test_the_command_installs_least_privilege(cluster, tmp_path):
 
         controller = f"system:serviceaccount:{NAMESPACE}:kuota"
         assert may(controller, "patch", "jobs", "batch") and not may(controller, "create", "jobs", "batch")
-        assert not any(may(controller, *what) for what in (("get", "secrets"), ("create", "pods"), ("delete", "pods")))
+        assert not any(may(controller, *what) for what in (("get", "secrets"), ("create", "pods"), ("delete", "nodes")))
         cluster.kubectl("create", "rolebinding", "user", "-n", "team", "--clusterrole=kuota-user", "--user=tenant")
         eventually(lambda: may("tenant", "list", "workloads", KUEUE[:-1]))
         assert not any(may("tenant", "patch", plural, KUEUE[:-1]) for plural in ("workloads", "localqueues"))

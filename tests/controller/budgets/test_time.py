@@ -92,5 +92,5 @@ def test_malformed_annotations_are_refused_with_an_example(space):
             annotate(space, **{key: "lots"})
     with pytest.raises(Refused, match="1h30m"):
         space.create(job("a", annotations=expect("2 hours")))
-    with pytest.raises(Refused, match="put it on a ClusterQueue"):
+    with pytest.raises(Refused, match="put it on a queue or Cohort"):
         space.create(job("a", annotations={"kuota.dev/min-runtime": "1h"}))

@@ -29,9 +29,11 @@ def test_l2_a_job_deleted_with_orphans_and_made_again(space):
     space.delete("Job", "a", "Orphan")
     eventually(lambda: not space.exists("Job", "a"))
     space.create(job("a", gpus=3))
-    eventually(space.running, {"a"})
+    eventually(lambda: space.state("a"), ("False", "WaitingForQuota"))
     assert condition(space.get("Workload", old), "Finished") == ("True", "OwnerNotFound")
     assert space.workload("a")["metadata"]["name"] != old
+    space.finish("a")  # the orphan
+    eventually(space.running, {"a"})
 
 
 def test_l2_a_job_that_a_finalizer_keeps_keeps_its_quota(space):
@@ -152,7 +154,7 @@ def test_an_edited_job_is_evicted_once_though_its_workload_is_slow_to_follow(spa
 def test_w1_an_outage_blocks_only_queued_objects(space):
     space.queue(1)
     space.create(job("done", gpus=1))
-    eventually(space.running, {"done"})
+    eventually(lambda: space.pods("done", "Running"))
     space.cluster.kill()
     space.create(job("unlabelled", queue=None))
     eventually(lambda: space.pods("unlabelled", "Running"))

@@ -51,6 +51,7 @@ def test_forged_labels_annotations_and_owners_start_nothing(full):
         names.CLUSTER_QUEUE: "another",
     }
     forgeries = [{part: {key: value}} for key, value in claims.items() for part in ("labels", "annotations")]
+    forgeries.remove({"annotations": {names.POD_OF: uid}})  # That is refused, as kuota has no such annotation.
     forgeries += [{"ownerReferences": owner(admitted)}, {"ownerReferences": owner(holder, controller=False)}]
     for number, forgery in enumerate(forgeries):
         manifest = job(f"forged-{number}", gpus=1)

@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.parser import text_string_to_metric_families
 
 from kuota.api.config import Configuration
+from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.serving.health import Health
 from kuota.controller.telemetry.exposition import exposition
 from kuota.install.monitoring import alert_rules, dashboard
 from kuota.kube.workqueue import Lane, WorkQueue
-from kuota.scheduling.scheduler import Scheduler
 from tests.builders import GPU, PREEMPTING, job
 from tests.harness import eventually
 from tests.kinds import KINDS
@@ -107,7 +107,7 @@ def test_a_scrape_in_slices_is_the_same_text_and_lets_others_have_turns(monkeypa
 @pytest.mark.parametrize("stuck", ["a reconciler", "the scheduler"])
 def test_healthz_fails_on_a_stuck_loop(stuck):
     async def scenario():
-        health, work, scheduler = Health(stuck_after=0.2), WorkQueue(2), Scheduler(Configuration())
+        health, work, scheduler = Health(stuck_after=0.2), WorkQueue(2), SchedulerLoop(Configuration())
         health.watch(work, scheduler)
         work.open()
         freed = asyncio.Event()

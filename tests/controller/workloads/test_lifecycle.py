@@ -268,6 +268,7 @@ def test_past_usage_orders_local_queues_and_survives_a_restart(space):
     eventually(lambda: past()["consumedResources"][GPU] != "0")
     space.create(job("greedy", priority="high", gpus=4), job("modest", "modest", gpus=4))
     space.workload("modest")
+    eventually(lambda: space.pods("first", "Running"))
     space.cluster.kill()
     space.finish("first")
     eventually(space.running, set())

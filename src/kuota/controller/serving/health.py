@@ -24,12 +24,12 @@ class Health:
 
     def watch(self, work: WorkQueue, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
-        scheduler.on_cycle.add(self._note_cycle)
-        self._note_cycle()
+        scheduler.on_cycle.add(self.note_cycle)
+        self.note_cycle()
         self._stalls["a reconciler"] = work.longest_run
         self._stalls["the scheduler"] = lambda: time.monotonic() - self._last_cycle
 
-    def _note_cycle(self, *_: object) -> None:
+    def note_cycle(self, *_: object) -> None:
         self._last_cycle = time.monotonic()
 
     async def run(self) -> None:
@@ -38,7 +38,7 @@ class Health:
             await asyncio.sleep(_TICK_SECONDS)
             self.lag = max(0.0, time.monotonic() - before - _TICK_SECONDS)
             if self._scheduler and not self._scheduler.has_work():
-                self._note_cycle()
+                self.note_cycle()
 
     async def alive(self, _: web.Request) -> web.Response:
         for loop, stall in self._stalls.items():
