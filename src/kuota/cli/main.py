@@ -30,6 +30,7 @@ COMMANDS = {
     "size": "Work out how many GPUs a fine-tuning job needs, with no cluster.",
     "status": "Show the cohort tree, the quota that is used, borrowed and lent, and who waits.",
     "stop": "Stop a queue or a job, and evict what is running.",
+    "trace": "Write a cluster's Workloads as a trace for `kuota simulate`.",
     "uninstall": "Remove kuota and its queues from a cluster. Jobs stay.",
     "usage": "Report resource-hours by queue and namespace.",
     "where": "Print the worker cluster that a job runs on.",

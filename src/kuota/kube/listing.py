@@ -1,5 +1,7 @@
 """Lists objects in whichever version the cluster serves."""
 
+from collections.abc import AsyncIterator
+
 from msgspec import json
 
 from kuota.api import names, resources
@@ -27,9 +29,16 @@ async def served(client: Client, resource: Resource) -> Resource:
 
 
 async def list_objects(client: Client, resource: Resource, namespace: str, params: dict[str, str]) -> list[Json]:
-    resource, found = await served(client, resource), []
+    return [obj async for obj in each_object(client, resource, namespace, params)]
+
+
+async def each_object(
+    client: Client, resource: Resource, namespace: str, params: dict[str, str]
+) -> AsyncIterator[Json]:
+    """In the stored version, whichever is served."""
+    resource = await served(client, resource)
     async for page in pages(client, resource, params, namespace=namespace):
         for raw in page.items or ():
-            found.append(obj := {"apiVersion": resource.api_version, "kind": resource.kind} | json.decode(raw))
+            obj = {"apiVersion": resource.api_version, "kind": resource.kind} | json.decode(raw)
             put(obj, "metadata.managedFields", None)
-    return [to_stored(obj) for obj in found]
+            yield to_stored(obj)

@@ -12,11 +12,13 @@ from kuota.api.meta import with_condition
 from kuota.api.queues import LocalQueue
 from kuota.api.resizing import is_gpu
 from kuota.scheduling.forecast import Forecast
-from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
-from kuota.scheduling.model.workloads import WorkloadInfo
+from kuota.scheduling.model.decisions import Admit, Decision, Grow, Move, Preempt, Stop
+from kuota.scheduling.model.shapes import WorkloadShape
+from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
 from kuota.scheduling.policies.budgets import Payer
 from kuota.scheduling.reasons import WaitCode
 from kuota.scheduling.scheduler import Scheduler
+from kuota.simulate.nodes import NodeUse, node_notes
 from kuota.simulate.setups import Setup
 from kuota.simulate.trace import Trace, TraceJob
 from kuota.simulate.workloads import TraceWorkloads
@@ -33,9 +35,12 @@ class JobRun:
     estimated_start: float | None = None  # as of its submission, if it had to wait
     preemptions: int = 0
     resizes: int = 0  # starts at a reduced size, and restarts to grow
+    moves: int = 0
     gpu_seconds: float = 0
     stuck_because: str = ""
+    moving: bool = False  # its last stop was a move
     # While it runs:
+    assignment: Assignment | None = None
     gpus: int = 0
     started: float = 0
     working_from: float = 0  # after the cost of a restart
@@ -47,6 +52,8 @@ class Result:
     name: str
     runs: list[JobRun]
     gpu_quota: dict[str, int]  # nominal, by ClusterQueue
+    notes: list[str]  # of what may be a mistake in the set-up
+    nodes: NodeUse | None  # None if no flavor has a Topology
     timeline: list[tuple[float, int, int]] = field(default_factory=list)  # time, GPUs in use, jobs waiting
 
 
@@ -64,7 +71,11 @@ class Simulation:
             name: sum(amount for (_, resource), amount in queue.nominal.items() if is_gpu(resource))
             for name, queue in scheduler.view.cluster_queues.items()
         }
-        self._result = Result(setup.name, list(self._runs.values()), quota)
+        self._nodes = NodeUse(scheduler.view) if scheduler.view.placed_flavors else None
+        notes = list(node_notes(setup, scheduler.view))
+        if setup.unused_kinds:
+            notes.append(f"these kinds are not used: {', '.join(sorted(setup.unused_kinds))}")
+        self._result = Result(setup.name, list(self._runs.values()), quota, notes, self._nodes)
         self._endings: list[tuple[float, str]] = []  # a heap; an entry is stale if its job was stopped
         self._gpus_in_use = self._waiting = 0
 
@@ -135,19 +146,24 @@ class Simulation:
     def _carry_out(self, decision: Decision, now: float) -> None:
         run = self._runs[decision.info.uid]
         if isinstance(decision, Admit):
-            run.gpus = sum(pods.replicas for pods in decision.assignment.shape) if run.job.gpus else 0
-            run.resizes += run.gpus < run.job.gpus
+            run.assignment = decision.assignment
+            run.gpus = _gpus_at(decision.assignment.shape, run.job)
+            run.resizes += run.gpus < run.job.gpus and not run.moving
             run.started = now
             run.working_from = now + (self._restart_cost if run.job.resumable and run.first_start is not None else 0)
             run.first_start = now if run.first_start is None else run.first_start
             run.ends = run.working_from + run.left / _speed(run)
             heappush(self._endings, (run.ends, run.job.name))
             self._gpus_in_use += run.gpus
+            if self._nodes:
+                self._nodes.charge(decision.assignment, 1, now)
             if self._budgets.limits:
                 self._budgets.start(_payer(run), run.job.name, decision.assignment.usage, now)
             self._waiting -= 1
-        elif isinstance(decision, Preempt | Grow) and run.ends is not None:
+        elif isinstance(decision, Stop) and run.ends is not None:
             run.preemptions += isinstance(decision, Preempt)
+            run.moving = isinstance(decision, Move)
+            run.moves += run.moving
             run.resizes += isinstance(decision, Grow) and decision.assignment.shape == run.info.shapes.listed[0]
             if run.job.resumable:  # Any other job starts again from the beginning.
                 run.left -= max(0, now - run.working_from) * _speed(run)
@@ -162,12 +178,18 @@ class Simulation:
     def _halt(self, run: JobRun, now: float) -> None:
         run.gpu_seconds += run.gpus * (now - run.started)
         self._gpus_in_use -= run.gpus
-        run.ends = None
+        if self._nodes and run.assignment:
+            self._nodes.charge(run.assignment, -1, now)
+        run.ends = run.assignment = None
         self._budgets.stop(_payer(run), run.job.name, now)
 
 
 def _payer(run: JobRun) -> Payer:
     return Payer(run.cluster_queue, run.info.local_queue)
+
+
+def _gpus_at(shape: WorkloadShape, job: TraceJob) -> int:
+    return sum(pods.replicas * dict(pods.footprint)[job.pods.gpu_resource] for pods in shape) if job.gpus else 0
 
 
 def _speed(run: JobRun) -> float:
@@ -183,5 +205,7 @@ def _scheduler_for(setup: Setup) -> Scheduler:
             name = obj.metadata.namespace
             scheduler.set_namespace(name, {"kubernetes.io/metadata.name": name, **setup.namespaces.get(name, {})})
         scheduler.apply(obj)
+    for node in setup.nodes.values():
+        scheduler.set_node(node)
     scheduler.refresh()
     return scheduler

@@ -1,9 +1,10 @@
-"""A set-up: the queues, and perhaps a Configuration, that a trace is played against."""
+"""A set-up: the queues, and perhaps nodes and a Configuration, that a trace is played against."""
 
 from dataclasses import dataclass, field
 
 import msgspec
 
+from kuota.api import quantity
 from kuota.api.acceptance import accept, as_sent
 from kuota.api.checks import AdmissionCheck
 from kuota.api.config import Configuration
@@ -13,11 +14,15 @@ from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Object
 from kuota.api.names import GROUP
+from kuota.api.nodes import READY, Node
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor, WorkloadPriorityClass
 from kuota.api.resources import OLD_VERSION, STORED_VERSION
+from kuota.api.topology import HOSTNAME, Topology
+from kuota.scheduling.model.nodes import NodeInfo
 
-_SIMULATED = (ResourceFlavor, ClusterQueue, Cohort, LocalQueue, AdmissionCheck, WorkloadPriorityClass)
-_WITHOUT_EFFECT = ("ProvisioningRequestConfig", "Topology")
+_SIMULATED = (ResourceFlavor, Topology, ClusterQueue, Cohort, LocalQueue, AdmissionCheck, WorkloadPriorityClass)
+_WITHOUT_EFFECT = ("ProvisioningRequestConfig",)
+_KUBELET_MAX_PODS = 110
 
 
 @dataclass
@@ -26,6 +31,8 @@ class Setup:
     config: Configuration = field(default_factory=Configuration)
     objects: list[Object] = field(default_factory=list)
     namespaces: dict[str, dict[str, str]] = field(default_factory=dict)  # their labels
+    nodes: dict[str, NodeInfo] = field(default_factory=dict)  # by name
+    unused_kinds: set[str] = field(default_factory=set)
 
 
 def build_setups(sources: dict[str, list[Json]]) -> list[Setup]:
@@ -55,19 +62,41 @@ def _add(setup: Setup, obj: Json) -> None:
     elif kind == "Namespace":
         meta = msgspec.convert(obj, Object).metadata
         setup.namespaces[meta.name] = meta.labels
+    elif (api_version, kind) == ("v1", "Node"):
+        node = _node(obj)
+        setup.nodes[node.name] = node
     elif kind in KINDS or api_version.startswith(f"{GROUP}/"):
         if api_version not in (f"{GROUP}/{OLD_VERSION}", f"{GROUP}/{STORED_VERSION}"):
             raise InvalidError(f"apiVersion must be {GROUP}/{STORED_VERSION} or {OLD_VERSION}")
         if kind not in _WITHOUT_EFFECT:
             setup.objects.append(_typed(obj))
+    else:
+        setup.unused_kinds.add(f"{kind[:63]!r} of {api_version[:63]!r}")
+
+
+def _node(obj: Json) -> NodeInfo:
+    """One that was written by hand may leave out what a kubelet fills in."""
+    node, problems = accept(obj, Node)
+    if not isinstance(node, Node):
+        raise InvalidError("; ".join(problems))
+    meta, status = node.metadata, node.status
+    if not meta.name:
+        raise InvalidError("metadata.name is missing")
+    if not status.allocatable and not status.conditions:
+        raise InvalidError("status.allocatable is missing")
+    for resource, amount in status.allocatable.items():
+        if quantity.parse(amount) < 0:
+            raise InvalidError(f"status.allocatable[{resource}] must not be negative")
+    meta.labels.setdefault(HOSTNAME, meta.name)
+    status.allocatable = {"pods": _KUBELET_MAX_PODS, **status.allocatable}
+    status.conditions = status.conditions or [READY]
+    return NodeInfo.of(node)
 
 
 def _typed(obj: Json) -> Object:
     typed, problems = accept(obj)
     if typed is None:
         raise InvalidError("; ".join(problems))
-    if isinstance(typed, ResourceFlavor) and typed.spec.topology_name:
-        raise InvalidError("spec.topologyName: a simulation has no nodes; remove this to simulate the quota alone")
     if not isinstance(typed, _SIMULATED):
         raise InvalidError("this kind cannot be simulated")
     if not typed.metadata.name:

@@ -7,12 +7,12 @@ from tests.controller.explain.test_watching import running
 from tests.harness import Cluster, Space, eventually
 from tests.hosting import hosting, on_loopback
 from tests.install import test_migration
-from tests.install.test_migration import SLOW, HostedKueue, install_kueue
+from tests.install.test_migration import SLOW, WORKLOAD_CRD, HostedKueue, install_kueue
 
 pytestmark = test_migration.pytestmark
 
 
-def test_status_and_explain_and_its_advice_holds_under_kueue():
+def test_status_explain_its_advice_and_trace_hold_under_kueue():
     with Cluster(kuota=False) as cluster, hosting(theirs := HostedKueue(cluster)):
         install_kueue(cluster, theirs, on_loopback(integrations={"frameworks": ["batch/job"]}))
         eventually(lambda: cluster.create(kueue("ResourceFlavor", "probe")), seconds=SLOW)
@@ -32,3 +32,15 @@ def test_status_and_explain_and_its_advice_holds_under_kueue():
             space.create(job("advised", pods=2, gpus=1))
             assert any("4/4" in line for line in lines)
         eventually(space.running, {"first", "advised"})
+
+        space.finish("first")
+        eventually(lambda: space.state("first", "Finished")[0], "True", SLOW)
+        ended = lambda: [line for line in cluster.kuota("trace").splitlines() if "measured" in line]
+        (row,) = ended()
+        assert row.startswith("team/job-first-") and ",team/main," in row
+        versions = cluster.call("GET", f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{WORKLOAD_CRD}")
+        newer = [version["name"] for version in versions["spec"]["versions"]].index("v1beta2")
+        unserve = [{"op": "replace", "path": f"/spec/versions/{newer}/served", "value": False}]
+        cluster.kubectl("patch", "crd", WORKLOAD_CRD, "--type=json", "-p", json.dumps(unserve))
+        eventually(lambda: '"workloads"' not in cluster.kubectl("get", "--raw", "/apis/kueue.x-k8s.io/v1beta2"))
+        assert ended() == [row]

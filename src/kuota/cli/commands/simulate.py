@@ -16,7 +16,8 @@ from kuota.api.times import parse_duration
 from kuota.cli.output.terminal import printable
 from kuota.files import read_file, write_file
 from kuota.simulate import summary, trace
-from kuota.simulate.engine import Result, Simulation
+from kuota.simulate.conclusions import conclusions
+from kuota.simulate.engine import Simulation
 from kuota.simulate.report import html_report
 from kuota.simulate.setups import build_setups
 
@@ -41,7 +42,7 @@ def command(
     """Play a trace of jobs against queues, with no cluster.
 
     Each file or folder in QUEUES that holds ClusterQueues is one set-up, and the set-ups are compared.
-    What the other files hold, such as flavors and LocalQueues, is common to all of them.
+    What the other files hold, such as flavors, LocalQueues and Nodes, is common to all of them.
     """
     try:
         cost = parse_duration(restart_cost)
@@ -59,11 +60,13 @@ def command(
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         bar = progress.add_task("Simulating", total=len(jobs.jobs) * len(setups))
         results = [simulation.run(lambda: progress.advance(bar)) for simulation in simulations]
-    _print_table(results)
+    _print_tables(summary.tables_of(results))
+    if len(results) > 1:
+        print("", *map(printable, conclusions(results)), sep="\n")
     if estimates:
         for note in summary.estimate_notes(results):
             print(printable(note))
-    for note in summary.stuck_notes(results):
+    for note in summary.warnings(results):
         errors.print(printable(note))
     if jobs_out:
         write_file(jobs_out, summary.jobs_csv(results))
@@ -76,18 +79,16 @@ def _objects_in(path: Path) -> list[Json]:
     return [obj for file in files for obj in read_manifests(read_file(file), str(file))]
 
 
-def _print_table(results: list[Result]) -> None:
-    compared = len(results) > 1
-    titles = [Column("Queue", overflow="fold")]
-    if compared:
-        titles.append(Column("Set-up", overflow="fold"))
-    numbers = [Column(title, justify="right", overflow="fold") for title in summary.COLUMNS]
-    table = Table(*titles, *numbers, box=None, pad_edge=False)
-    for queue, setup, figures in summary.comparison(results):
-        names = [Text(printable(queue))]
-        if compared:
-            names.append(Text(printable(setup)))
-        table.add_row(*names, *figures.cells(), style="bold" if queue == summary.TOTAL else None)
+def _print_tables(tables: list[summary.Table]) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
-    console.print(table)
-    console.print("Times are in minutes. A wait lasts until the job's first start.", style="dim")
+    for table in tables:
+        if table is not tables[0]:
+            console.print()
+        labels = [Column(title, overflow="fold") for title in table.labels]
+        numbers = [Column(title, justify="right", overflow="fold") for title in table.columns]
+        shown = Table(*labels, *numbers, box=None, pad_edge=False)
+        for row in table.rows:
+            shown.add_row(*(Text(printable(cell)) for cell in row), style="bold" if row[0] == summary.TOTAL else None)
+        console.print(shown)
+        if table.note:
+            console.print(table.note, style="dim")

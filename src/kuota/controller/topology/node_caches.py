@@ -1,15 +1,13 @@
 """Nodes, the unqueued pods on them, and volumes. Little is kept of each, and none is watched without a Topology."""
 
-from functools import lru_cache
 from sys import intern
 from typing import Any
 
 from msgspec import field, json
 
-from kuota.api import names, quantity, resources
+from kuota.api import names, nodes, resources
 from kuota.api.meta import Model, Object
-from kuota.api.pods import NodeTerm, PodSize, ResourceList, VolumeAffinity
-from kuota.api.selectors import Taint
+from kuota.api.pods import NodeTerm, PodSize, VolumeAffinity
 from kuota.controller.pods.queued_pod import UNENDED, footprint_of, lean_metadata
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
@@ -58,26 +56,6 @@ class NodeCaches:
         return volume.node_terms if volume else ()
 
 
-class _NodeSpec(Model):
-    unschedulable: bool = False
-    taints: tuple[Taint, ...] = ()
-
-
-class _Condition(Model):
-    type: str
-    status: str
-
-
-class _NodeStatus(Model):
-    allocatable: ResourceList = {}
-    conditions: list[_Condition] = []
-
-
-class _Node(Object):
-    spec: _NodeSpec = field(default_factory=_NodeSpec)
-    status: _NodeStatus = field(default_factory=_NodeStatus)
-
-
 class _PodSpec(PodSize):
     node_name: str = ""
 
@@ -96,21 +74,8 @@ class _Storage(Object):
 
 
 def _read_node(data: bytes) -> Node:
-    node = json.decode(data, type=_Node)
-    meta = node.metadata
-    info = NodeInfo(
-        intern(meta.name),
-        {intern(key): intern(value) for key, value in meta.labels.items()},
-        _in_units(tuple(node.status.allocatable.items())),
-        node.spec.taints,
-        _Condition("Ready", "True") in node.status.conditions and not node.spec.unschedulable,
-    )
-    return Node(metadata=lean_metadata(meta), info=info)
-
-
-@lru_cache(maxsize=256)
-def _in_units(allocatable: tuple[tuple[str, str | int | float], ...]) -> dict[str, int]:
-    return {name: quantity.units(name, amount) for name, amount in allocatable}
+    node = json.decode(data, type=nodes.Node)
+    return Node(metadata=lean_metadata(node.metadata), info=NodeInfo.of(node))
 
 
 def _read_pod(data: bytes) -> UnqueuedPod:

@@ -1,8 +1,12 @@
 """What the scheduler is told about nodes, and where on them it puts pods."""
 
 from collections.abc import Mapping
+from functools import lru_cache
+from sys import intern
 from typing import NamedTuple
 
+from kuota.api import quantity
+from kuota.api.nodes import READY, Node
 from kuota.api.selectors import Taint
 from kuota.api.topology import HOSTNAME
 from kuota.scheduling.model.shapes import PodSetRequest
@@ -17,10 +21,26 @@ class NodeInfo(NamedTuple):
     taints: tuple[Taint, ...] = ()
     schedulable: bool = True  # Ready, and not cordoned
 
+    @classmethod
+    def of(cls, node: Node) -> "NodeInfo":
+        """Like nodes share their strings and amounts."""
+        return cls(
+            intern(node.metadata.name),
+            {intern(key): intern(value) for key, value in node.metadata.labels.items()},
+            _in_units(tuple(node.status.allocatable.items())),
+            node.spec.taints,
+            READY in node.status.conditions and not node.spec.unschedulable,
+        )
+
     @property
     def hostname(self) -> str:
         """What placements call it."""
         return self.labels.get(HOSTNAME, self.name)
+
+
+@lru_cache(maxsize=256)
+def _in_units(allocatable: tuple[tuple[str, str | int | float], ...]) -> dict[str, int]:
+    return {name: quantity.units(name, amount) for name, amount in allocatable}
 
 
 class OtherPods(NamedTuple):
