@@ -276,3 +276,15 @@ def test_one_release_admits_all_that_fit_in_order():
         world.scheduler.submit(world.info(f"q{index}", "q", gpus=1))
     world.end("whale")
     assert list(world.running) == [f"q{index}" for index in range(500)]
+
+
+@pytest.mark.parametrize("queue_comes_last", [False, True])
+def test_a_head_that_is_passed_before_it_was_tried_is_told_why_it_waits(queue_comes_last):
+    queue = cluster_queue("a", 1, queueingStrategy="StrictFIFO")
+    world, told = World(*[queue] * (not queue_comes_last)), {}
+    world.decided = lambda wait: told.update({wait.info.uid: wait.reason.code})
+    for name, priority in (("low", 0), ("high", 1)):
+        world.scheduler.submit(world.info(name, "a", priority, gpus=2))
+    world.apply(*[queue] * queue_comes_last)
+    world.settle()
+    assert told == {"high": "ExceedsMaxQuota", "low": "PendingEvaluation"}

@@ -71,12 +71,16 @@ class SchedulerState:
             self.report_wait(entry, entry.inadmissible)
             return
         self.pending_in[entry] = queue
+        old_head = head.entries[0] if queue.queueing.strict and (head := queue.head()) else None
         eq_class = queue.pending.add(entry, local.key if queue.admission_fair_sharing else "")
         queue.tree.active.join(queue)
         queue.tree.active.throttle.defer([queue])
         self._activate(queue, new_head=(first := _is_head(entry, queue)))
         if queue.queueing.strict:
             self.report_wait(entry, None if first else queue.behind)
+            # A head that loses its place before it has been tried would otherwise never hear why it waits.
+            if first and old_head and not (old_head.last_reason and old_head.last_reason.volatile):
+                self.report_wait(old_head, queue.behind)
         elif eq_class.entries[0] is not entry:
             self.report_wait(entry, eq_class.reason)
 
