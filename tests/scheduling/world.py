@@ -9,7 +9,7 @@ from kuota.api.config_file import parse_configuration
 from kuota.api.topology import Topology
 from kuota.api.workload import Workload
 from kuota.scheduling.invariants import check_invariants
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Grow, Move, Preempt
 from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.scheduler import Scheduler
@@ -85,7 +85,7 @@ class World:
         if isinstance(decision, Admit):
             assert name not in self.running and name not in self.stopping
             self.running[name] = decision.assignment
-        elif isinstance(decision, Grow):
+        elif isinstance(decision, Grow | Move):
             self.stopping[name] = self.running.pop(name)
         elif isinstance(decision, Preempt) and name not in self.stopping:
             self.stopping[name] = self.running.pop(name)

@@ -14,6 +14,9 @@ BACKFILL = "kuota.dev/backfill"
 MIN_RUNTIME = "kuota.dev/min-runtime"
 PROTECT_BORROWERS = "kuota.dev/protect-borrowers"
 BUDGET = "kuota.dev/budget"
+DEFRAGMENT = "kuota.dev/defragment"
+MOVE_INTERVAL = "kuota.dev/move-interval"
+RESTART_TIME = "kuota.dev/restart-time"
 DEADLINE = "kuota.dev/deadline-seconds"  # on a Workload, the controller's record of its job's activeDeadlineSeconds
 
 _BUDGET = re.compile(
@@ -51,6 +54,9 @@ class Timing(NamedTuple):
     min_runtime: float = 0
     protect_borrowers: bool = False
     budget: Budget | None = None
+    defragment: bool = False
+    move_interval: float = 3600  # the least time between two moves of one job
+    restart_time: float = 300  # no job is moved for room that is due sooner than this
 
 
 def parse_budget(text: str) -> Budget:
@@ -77,6 +83,9 @@ _RULES: dict[str, tuple[Callable[[str], object], tuple[str, ...]]] = {
     MIN_RUNTIME: (parse_duration, ("ClusterQueue",)),
     PROTECT_BORROWERS: (_parse_switch, ("Cohort",)),
     BUDGET: (parse_budget, ("ClusterQueue", "LocalQueue")),
+    DEFRAGMENT: (_parse_switch, ("ClusterQueue",)),
+    MOVE_INTERVAL: (_parse_run_time, ("ClusterQueue",)),
+    RESTART_TIME: (parse_duration, ("ClusterQueue",)),
 }
 
 
@@ -98,4 +107,7 @@ def timing_of(annotations: Mapping[str, str]) -> Timing:
         parse_duration(annotations.get(MIN_RUNTIME, "0")),
         _parse_switch(annotations.get(PROTECT_BORROWERS, "false")),
         parse_budget(annotations[BUDGET]) if BUDGET in annotations else None,
+        _parse_switch(annotations.get(DEFRAGMENT, "false")),
+        parse_duration(annotations[MOVE_INTERVAL]) if MOVE_INTERVAL in annotations else Timing().move_interval,
+        parse_duration(annotations[RESTART_TIME]) if RESTART_TIME in annotations else Timing().restart_time,
     )

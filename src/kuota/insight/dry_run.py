@@ -6,7 +6,7 @@ from kuota.api.queues import ClusterQueue
 from kuota.api.workload import PODS_READY
 from kuota.insight.view import ClusterView
 from kuota.scheduling.forecast import Estimate, Forecast
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Preempt, Stop
 from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
 from kuota.scheduling.reasons import OTHERS_NOT_READY, Reason
 from kuota.scheduling.scheduler import Scheduler
@@ -38,10 +38,10 @@ class DryRun:
         moved = edited is not None
         while scheduler.has_work(self._now):
             for decision in scheduler.step(self._now):
-                moved |= isinstance(decision, Admit | Preempt | Grow)
+                moved |= isinstance(decision, Admit | Stop)
                 if isinstance(decision, Preempt) and decision.by.uid == info.uid:
                     victims.add(decision.info.uid)
-                if isinstance(decision, Preempt | Grow):
+                if isinstance(decision, Stop):
                     scheduler.submit(decision.info)
         if not moved:  # It serves for the next attempt too, which saves copying thousands of jobs.
             self._idle = scheduler

@@ -11,7 +11,7 @@ from kuota.scheduling.capacity.quota import PLANNED, RESERVED
 from kuota.scheduling.capacity.transaction import Trial
 from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.policies.registry import Policies
-from kuota.scheduling.reasons import OTHERS_NOT_READY, Yielding
+from kuota.scheduling.reasons import AWAITING_MOVES, OTHERS_NOT_READY, VACATING, Yielding
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree
 from kuota.scheduling.state.scheduler_state import SchedulerState
 
@@ -49,7 +49,8 @@ class Cycle:
         """Those for whom quota was set aside go first. Then the queues that the releases may help are woken."""
         if (concerned := tree.active.take_concerned(self._fair)) is None:
             return
-        for entry, queue in list(tree.preemptors.items()):
+        # The quota that a moved job has just given back is its own.
+        for entry, queue in sorted(tree.preemptors.items(), key=lambda pair: not pair[0].moving):
             if self._state.unready:
                 break
             self._start_preemptor(entry, queue)
@@ -118,6 +119,9 @@ class Cycle:
         set_aside = entry.planned
         assert set_aside
         victims_gone = self._capacity.fits(queue, set_aside, RESERVED)
+        if entry.moving and victims_gone:
+            self._admit(entry, queue, set_aside)
+            return
         assigner = self._assigners.get(entry, queue, borrowing=not entry.restarting)
         with self._capacity.trial() as trial:
             trial.release(queue, set_aside)
@@ -148,7 +152,8 @@ class Cycle:
     def _plan_that_holds(self, head: Head, progress: _Progress) -> Plan | None:
         """The head's plan, or a new one, given what the heads before it have done. None leaves it waiting."""
         queue, eq_class, entry, plan = head
-        if progress.preempted:  # The plan may have counted on those victims, and one of them may be ahead of it now.
+        # The plan may have counted on those victims, and one of them may be ahead of it now; or on room for its moves.
+        if progress.preempted or (plan.moves and progress.changed):
             plan = self._plan(entry, queue)
             if plan.fit not in _VIABLE or queue.head() is not eq_class or eq_class.entries[0] is not entry:
                 return None
@@ -169,6 +174,8 @@ class Cycle:
 
     def _still_fits(self, queue: ClusterQueueState, plan: Plan) -> bool:
         capacity, assignment = self._capacity, plan.assignment
+        if plan.moves:
+            return queue.fits(assignment.usage, PLANNED)
         if not plan.victims:
             return capacity.fits(queue, assignment, PLANNED) and capacity.fits(queue, assignment, RESERVED)
         with capacity.trial() as trial:
@@ -184,10 +191,12 @@ class Cycle:
 
     def _carry_out(self, head: Head, plan: Plan, progress: _Progress) -> None:
         queue, eq_class, entry, _ = head
-        if plan.victims:
+        if plan.victims or plan.moves:
             for victim in plan.victims:
                 self._state.preempt(victim.entry, victim.cause, entry, queue)
-            self._state.await_victims(entry, queue, plan.assignment)
+            for other, destination in plan.moves:
+                self._state.move(other, destination, entry, queue)
+            self._state.await_victims(entry, queue, plan.assignment, AWAITING_MOVES if plan.moves else VACATING)
             progress.changed = progress.preempted = True
         elif self._state.unready:
             progress.changed |= self._state.refuse(queue, eq_class, OTHERS_NOT_READY)

@@ -40,6 +40,7 @@ class WaitCode(StrEnum):
     PENDING_EVALUATION = "PendingEvaluation"
     WAITING_FOR_FULL_SIZE = "WaitingForFullSize"
     WAITING_FOR_PREEMPTED = "WaitingForPreemptedWorkloads"
+    WAITING_FOR_MOVES = "WaitingForMovedWorkloads"
     WAITING_FOR_PODS_READY = "WaitingForPodsReady"
     MISCONFIGURED = "Misconfigured"
     SUSPENDED = "Suspended"
@@ -245,6 +246,13 @@ class Vacating(Reason):
         return "Its quota will be free when the pods of evicted Workloads have stopped"
 
 
+class AwaitingMoves(Reason):
+    code = WaitCode.WAITING_FOR_MOVES
+
+    def __str__(self) -> str:
+        return "Its place is held, and will be free when the pods of the Workloads that are being moved have stopped"
+
+
 class OthersNotReady(Reason):
     code = WaitCode.WAITING_FOR_PODS_READY
 
@@ -253,6 +261,7 @@ class OthersNotReady(Reason):
 
 
 VACATING = Vacating()
+AWAITING_MOVES = AwaitingMoves()
 OTHERS_NOT_READY = OthersNotReady()
 
 

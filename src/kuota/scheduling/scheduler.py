@@ -42,7 +42,7 @@ class Scheduler:
         self._cycle = Cycle(state, self._assigners, self._policies, fair=config.fair_sharing is not None)
         self._arrivals = count()
         self.budgets = self._policies.budgets
-        self.view = SchedulerView(config, state, self.budgets)
+        self.view = SchedulerView(config, state, self._policies)
 
     @classmethod
     def from_snapshot(cls, snapshot: TreeSnapshot) -> "Scheduler":
@@ -122,15 +122,18 @@ class Scheduler:
         entry, known = self._entry(info)
         if known and not entry.reserved and entry.info == info:
             return
-        if entry.restarting and self._may_keep_restart(entry, info):
+        if entry.restarting and not entry.moving and self._may_keep_restart(entry, info):
             entry.info = info
             self._state.await_restart(entry)
             return
         before, evicted = entry.info, entry.reserved and not entry.planned
+        destination = entry.planned if entry.moving else None
         self._state.vacate(entry)
         entry.info = info
         for on_submitted in self._policies.on_submitted:
             on_submitted(entry)
+        if destination and self._policies.defragment.hold_again(entry, destination):
+            return
         self._state.enqueue(entry)
         if not evicted:
             self._note_outside_change(before)
@@ -158,6 +161,8 @@ class Scheduler:
             leaving = True  # A preemption stands, even before its record can be seen.
         elif info.priority < entry.info.priority:
             state.wake(self._cache.queue(assignment.queue).tree)
+        if _mobility(info) != _mobility(entry.info) and self._cache.queue(assignment.queue).timing.defragment:
+            state.wake(self._cache.queue(assignment.queue).tree, {})
         entry.info, entry.last_reason, entry.started = info, None, started or since
         old = entry.reserved
         if assignment.placements:
@@ -329,6 +334,10 @@ class Scheduler:
             queue.tree.active.throttle.allow_now(queue)
             while queue.tree.recent_preemptions:
                 queue.tree.active.note_taken(queue.tree.recent_preemptions.popitem()[1])
+
+
+def _mobility(info: WorkloadInfo) -> tuple[object, ...]:
+    return (info.priority, info.disruption_budgets) if info.movable else ()
 
 
 def _charge(assignment: Assignment) -> tuple[object, ...]:

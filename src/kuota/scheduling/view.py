@@ -14,8 +14,9 @@ from kuota.scheduling.model.shapes import PodSetRequest
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry
 from kuota.scheduling.placement.usage import DomainUsage, usage_of
-from kuota.scheduling.policies.budgets import Budgets
-from kuota.scheduling.reasons import VACATING, Inadmissible, NoPlace, Reason, Unsuitable
+from kuota.scheduling.policies.defragment import MoveOutlook
+from kuota.scheduling.policies.registry import Policies
+from kuota.scheduling.reasons import AWAITING_MOVES, VACATING, Inadmissible, NoPlace, Reason, Unsuitable
 from kuota.scheduling.state.queues import ClusterQueueState, LocalQueueState
 from kuota.scheduling.state.scheduler_state import SchedulerState
 from kuota.scheduling.state.snapshot import TreeSnapshot
@@ -24,8 +25,9 @@ __all__ = ["RESERVED", "ClusterQueueState", "DomainUsage", "LocalQueueState", "Q
 
 
 class SchedulerView:
-    def __init__(self, config: Configuration, state: SchedulerState, budgets: Budgets) -> None:
-        self._config, self._state, self._cache, self._budgets = config, state, state.cache, budgets
+    def __init__(self, config: Configuration, state: SchedulerState, policies: Policies) -> None:
+        self._config, self._state, self._cache, self._budgets = config, state, state.cache, policies.budgets
+        self._defragment = policies.defragment
         self.entries: Mapping[str, Entry] = state.entries  # by UID
         # These three also have the missing ones that something still refers to.
         self.cluster_queues: Mapping[str, ClusterQueueState] = state.cache.queues
@@ -54,7 +56,7 @@ class SchedulerView:
         if entry is None or entry.reserved:
             return None
         if entry.planned:
-            return VACATING
+            return AWAITING_MOVES if entry.moving or entry.last_reason is AWAITING_MOVES else VACATING
         if (queue := self._state.pending_in.get(entry)) is None:
             return entry.inadmissible
         head, eq_class = queue.head(), queue.pending.class_of(entry)
@@ -107,6 +109,10 @@ class SchedulerView:
             for entry in self.entries.values()
             if entry.reserved and any(host in hostnames for each in entry.reserved.placements for host, _ in each.nodes)
         ]
+
+    def move_outlook(self, uid: str, now: float) -> MoveOutlook | None:
+        """Who is in the way of a Workload that has quota but no place. It takes a few searches."""
+        return self._defragment.outlook(self.entries[uid], now) if uid in self.entries else None
 
     def why_never_placed(self, flavor: str, pods: PodSetRequest) -> NoPlace | Unsuitable | None:
         """Why one of `placed_flavors` could not hold a pod set even with no Workload running."""

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     assignment: Assignment
     victims: list[Victim]
     reason: Reason  # why it cannot start at once
+    moves: tuple[tuple[Entry, Assignment], ...] = ()  # those that make room by going to other nodes, and where
 
 
 Avoided = frozenset[tuple[str, str]]  # pod sets, each with a flavor that has been tried for it
@@ -110,7 +111,7 @@ class FlavorAssigner:
         return Plan(fit, borrow_height, Assignment(queue.name, tuple(pod_sets), usage, shape), [], reason)
 
     def _with_victims(self, plan: Plan, avoid: Avoided) -> Plan:
-        fit, borrow_height, assignment, victims, reason = plan
+        fit, borrow_height, assignment, victims, reason, _ = plan
         if fit is Fit.NEVER:
             return plan
         if fit < Fit.VACATING:

@@ -1,5 +1,6 @@
 """A Workload as the scheduler knows it."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class WorkloadInfo(NamedTuple):
     grow_after: float | None = None  # the least run time before a restart at a better shape; None for never
     run_time: RunTime | None = None
     movable: bool = False  # it resumes where it was stopped, so it may be restarted on other nodes
-    disruption_budgets: tuple[DisruptionBudget, ...] = ()
+    disruption_budgets: tuple[DisruptionBudget, ...] | None = ()  # None while they have not been read
     # What an earlier scheduler decided. This one remembers its own moves.
     moved_at: float | None = None
     moving_to: "Assignment | None" = None
@@ -119,12 +120,18 @@ class Entry:
     inadmissible: Inadmissible | None = None
     full_size_only: bool = False  # it accepts only its first shape for now
     restarting: bool = False  # `planned` is another assignment, which it is being restarted for
+    moving: bool = False  # that is the same quota on other nodes
+    moved_at: float | None = None  # when this scheduler last moved it
     fair_share_losses: int = 0  # how often fair sharing has evicted it
     last_reason: Reason | None = None  # the last reason that a Wait carried
 
     @property
     def order(self) -> tuple[int, float, int]:
         return (-self.info.priority, self.info.queued_at, self.arrival)
+
+    @property
+    def last_moved(self) -> float:
+        return max((at for at in (self.moved_at, self.info.moved_at) if at is not None), default=-math.inf)
 
     @property
     def shapes(self) -> Shapes:

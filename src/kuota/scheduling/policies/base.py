@@ -40,7 +40,7 @@ class Policy:
         return []
 
     def review(self, entry: Entry, queue: ClusterQueueState, plan: Plan) -> Plan:
-        """The plan as it is, or one by which the Workload waits instead."""
+        """The plan as it is, or another: one by which the Workload waits, or has others moved."""
         return plan
 
     def pass_head(self, head: Entry, queue: ClusterQueueState) -> Iterator[tuple[Entry, Plan]]:

@@ -4,6 +4,7 @@ from kuota.scheduling.assignment.assigners import Assigners
 from kuota.scheduling.policies.backfill import Backfill
 from kuota.scheduling.policies.base import Policy
 from kuota.scheduling.policies.budgets import Budgets
+from kuota.scheduling.policies.defragment import Defragment
 from kuota.scheduling.policies.full_size import FullSize
 from kuota.scheduling.policies.growth import Growth
 from kuota.scheduling.state.scheduler_state import SchedulerState
@@ -12,7 +13,12 @@ from kuota.scheduling.state.scheduler_state import SchedulerState
 class Policies:
     def __init__(self, state: SchedulerState, assigners: Assigners) -> None:
         self.budgets = Budgets(state, assigners)
-        self._all = [self.budgets, *(policy(state, assigners) for policy in (FullSize, Backfill, Growth))]
+        self.defragment = Defragment(state, assigners)
+        self._all = [
+            self.budgets,
+            self.defragment,
+            *(policy(state, assigners) for policy in (FullSize, Backfill, Growth)),
+        ]
 
         # For each of a Policy's points, the policies that have something to say there.
         self.on_queue_edited = [policy.on_queue_edited for policy in self._overriding("on_queue_edited")]

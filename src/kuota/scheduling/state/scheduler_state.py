@@ -6,13 +6,13 @@ from itertools import count
 from kuota.api.config import Configuration
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED
 from kuota.scheduling.capacity.transaction import Capacity
-from kuota.scheduling.model.decisions import Admit, Decision, Preempt, Wait
+from kuota.scheduling.model.decisions import Admit, Decision, Move, Preempt, Wait
 from kuota.scheduling.model.run_times import RunTime, gpus_in
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
 from kuota.scheduling.pending.pending_queue import EquivalenceClass
 from kuota.scheduling.placement.placer import Placer
-from kuota.scheduling.reasons import VACATING, Inadmissible, NoRoom, Preemption, Reason
+from kuota.scheduling.reasons import Inadmissible, NoRoom, Preemption, Reason
 from kuota.scheduling.state.alarms import Alarms
 from kuota.scheduling.state.queue_cache import QueueCache
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
@@ -34,6 +34,7 @@ class SchedulerState:
         self.pending_in: dict[Entry, ClusterQueueState] = {}
         self.unready: set[Entry] = set()  # those whose pods are not ready, where that blocks admission
         self.due: dict[CohortTree, None] = {}  # trees that need a cycle
+        self.wake_ups = 0  # how often any has been woken
         self.decisions: list[Decision] = []
         self.changed: set[ClusterQueueState | LocalQueueState] = set()  # whose counts or usage changed
         self.sequence = count()  # orders what happens within one moment
@@ -112,19 +113,28 @@ class SchedulerState:
         else:  # It was only waiting for victims of its own.
             self.enqueue(victim)
 
-    def await_victims(self, entry: Entry, queue: ClusterQueueState, assignment: Assignment) -> None:
+    def move(self, entry: Entry, assignment: Assignment, by: Entry, by_queue: ClusterQueueState) -> None:
+        self.plan_move(entry, assignment)
+        entry.moved_at = by_queue.tree.now
+        self.decisions.append(Move(entry.info, assignment, by.info, by_queue.name))
+
+    def await_victims(self, entry: Entry, queue: ClusterQueueState, assignment: Assignment, reason: Reason) -> None:
         """Set quota aside for an entry whose victims have yet to stop."""
         self._leave_pending(entry)
         self.plan(entry, assignment)
         queue.tree.preemptors[entry] = queue
         queue.tree.active.throttle.note_preemption(queue)
         entry.since = (queue.tree.now, next(self.sequence))
-        self.report_wait(entry, VACATING)
+        self.report_wait(entry, reason)
 
     def plan_restart(self, entry: Entry, assignment: Assignment) -> None:
         """Set another assignment aside for a running entry, which it gets once it has stopped."""
         self.plan(entry, assignment)
         entry.restarting = True
+
+    def plan_move(self, entry: Entry, assignment: Assignment) -> None:
+        self.plan_restart(entry, assignment)
+        entry.moving = True
 
     def await_restart(self, entry: Entry) -> None:
         """It has stopped, and now waits for the assignment that was set aside."""
@@ -146,7 +156,7 @@ class SchedulerState:
 
     def plan(self, entry: Entry, assignment: Assignment | None) -> None:
         """Change what the entry is charged in PLANNED."""
-        old, entry.planned, entry.restarting = entry.planned, assignment, False
+        old, entry.planned, entry.restarting, entry.moving = entry.planned, assignment, False, False
         if old:
             queue = self.cache.queue(old.queue)
             self.capacity.release(queue, old, PLANNED)
@@ -197,6 +207,7 @@ class SchedulerState:
 
     def wake(self, tree: CohortTree, freed: Usage | None = None) -> None:
         """Have the queues tried again that could use what was freed; without that, every queue in the tree."""
+        self.wake_ups += 1
         tree.active.note_freed(freed)
         tree.may_have_spare = True
         self.due[tree] = None

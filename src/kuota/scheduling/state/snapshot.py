@@ -17,6 +17,14 @@ class Running(NamedTuple):
     since: tuple[float, int]
     started: float
 
+    @classmethod
+    def of(cls, entry: Entry) -> "Running":
+        """One that is being moved is taken to have arrived."""
+        assignment = entry.planned if entry.moving else entry.reserved
+        assert assignment
+        info = entry.info if entry.moved_at is None else entry.info._replace(moved_at=entry.last_moved, moving_to=None)
+        return cls(info, assignment, entry.since, entry.started)
+
     def as_victim(self) -> WorkloadInfo:
         """A running Workload's info need not say what it asked for. If it is evicted, it asks for what it had."""
         if self.info.shapes.listed[0]:
@@ -52,7 +60,7 @@ class TreeSnapshot(NamedTuple):
             config,
             queues,
             closed,
-            [Running(e.info, e.reserved, e.since, e.started) for e in reserved if e.reserved and e.planned],
+            [Running.of(e) for e in reserved if e.planned],
             [(entry.arrival, entry.info) for entry in waiting],
             {e.info.uid: e.fair_share_losses for e in (*reserved, *waiting) if e.fair_share_losses},
             list(nodes.infos.values()) if any(queue.placed_flavors for queue in members) else [],
