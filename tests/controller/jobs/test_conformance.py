@@ -33,8 +33,7 @@ def test_life_story(space, kind):
         ]
 
     def requested():
-        # The small init containers that training-operator and KubeRay add to workers are not charged.
-        each = [pod_requests(convert(pod["spec"] | {"initContainers": []}, PodSize)) for pod in live()]
+        each = [pod_requests(convert(pod["spec"], PodSize)) for pod in live()]
         names = {name for requests in each for name in requests}
         return {name: render(name, to_units(name, sum(requests.get(name, 0) for requests in each))) for name in names}
 
