@@ -241,6 +241,18 @@ def test_external_frameworks_and_copied_labels(space):
     eventually(space.usage, {GPU: "1"})
     assert not space.create(pytorchjob("not-enabled"))["spec"].get("runPolicy", {}).get("suspend")
 
+    # One that is built on Kueue's library applies a status without the admission, which does not remove it.
+    space.edit_workload("theirs", {"spec": {"active": True}})
+    eventually(space.usage, {GPU: "3"})
+    space.edit_workload("theirs", {"spec": {"active": False}})
+    eventually(lambda: space.state("theirs", "Evicted"), ("True", "Deactivated"))
+    unset = {"status": "False", "reason": "Pending", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+    conditions = [unset | {"type": kind} for kind in ("QuotaReserved", "Admitted")]
+    path = space.cluster.path("Workload", space.name, "theirs") + "/status"
+    applied = kueue("Workload", "theirs", status={"conditions": conditions})
+    space.cluster.call("PATCH", path, applied, "application/apply-patch+yaml", fieldManager="theirs", force="true")
+    eventually(space.usage, {GPU: "1"})
+
 
 @pytest.mark.settings(
     integrations={"frameworks": ["batch/job", "ray.io/rayservice", "workload.codeflare.dev/appwrapper"]}

@@ -36,6 +36,8 @@ class Situation(NamedTuple):
 
 def advance(update: StatusUpdate, situation: Situation) -> float | None:
     """Take the next step. Returns the time at which another will fall due by itself."""
+    if _handed_back(update):
+        return None
     if not update.workload.spec.active:
         _deactivated(update)
         return None
@@ -44,6 +46,15 @@ def advance(update: StatusUpdate, situation: Situation) -> float | None:
     if update.status.admission is None:
         return _waiting(update, situation)
     return None if update.workload.evicted else _holding(update, situation)
+
+
+def _handed_back(update: StatusUpdate) -> bool:
+    """Another framework's controller does it with a server-side apply, which leaves the fields that kuota wrote."""
+    status, reserved = update.status, update.status.condition(QUOTA_RESERVED)
+    if not (status.admission and reserved and reserved.status == "False"):
+        return False
+    status.admission, status.unhealthy_nodes = None, []
+    return True
 
 
 def _deactivated(update: StatusUpdate) -> None:
