@@ -5,7 +5,7 @@ import pytest
 from kuota.api.config import RequeuingStrategy, WaitForPodsReady
 from kuota.api.queues import CheckRule
 from kuota.api.times import render_time
-from kuota.api.workload import CheckState
+from kuota.api.workload import CheckState, EvictionReason, UnhealthyNode
 from kuota.controller.workloads.lifecycle import Situation, advance
 from kuota.controller.workloads.status import StatusUpdate
 from kuota.scheduling.model.decisions import Admit, Grow, Preempt
@@ -130,3 +130,10 @@ def test_a_wait_is_written_with_its_reason():
     update, _ = advanced(workload(), {"reason": Inadmissible(WaitCode.MISCONFIGURED, "It has no queue")})
     told = update.status.condition("QuotaReserved")
     assert (told.status, told.reason, told.message) == ("False", "Misconfigured", "It has no queue")
+
+
+def test_an_evicted_workload_awaits_no_replacement_for_its_failed_nodes():
+    update = StatusUpdate(workload("admitted"), START)
+    update.status.unhealthy_nodes = [UnhealthyNode("a0")]
+    update.evict(EvictionReason.NODE_FAILURES, "a0 has failed")
+    assert update.status.admission and not update.status.unhealthy_nodes

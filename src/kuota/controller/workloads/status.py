@@ -216,7 +216,7 @@ class StatusUpdate:
             f"{EvictionReason.DEACTIVATED}DueTo{cause}" if reason == EvictionReason.DEACTIVATED and cause else reason
         )
         self.set(EVICTED, True, shown, message)
-        self.status.nominated_cluster_names = []
+        self.status.nominated_cluster_names, self.status.unhealthy_nodes = [], []
         self.status.admission_checks = [self._reset(check) for check in self.status.admission_checks]
         if self.status.admission is None:
             self.release()
@@ -230,7 +230,7 @@ class StatusUpdate:
             self.status.accumulated_past_execution_time_seconds = self.past_execution + ran
         if eviction.reason.endswith("MaximumExecutionTimeExceeded"):
             self.status.accumulated_past_execution_time_seconds = None  # A reactivated job starts afresh.
-        self.status.admission, self.status.unhealthy_nodes = None, []
+        self.status.admission = None
         at_once = eviction.reason in _REQUEUED_AT_ONCE
         self.wait("WaitingForQuota" if at_once else "Suspended", eviction.message)
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)
