@@ -78,6 +78,7 @@ GROUPED = {asks.GROUP_NAME: "g", asks.REQUIRED: RACK}
         ([(4, {asks.REQUIRED: RACK, asks.SLICE_LEVEL: HOSTNAME, asks.SLICE_SIZE: "2"})], ""),
         ([(8, layers((BLOCK, 8), (RACK, 2)))], ""),
         ([(1, GROUPED), (4, GROUPED)], ""),
+        ([(1, GROUPED), (4, GROUPED | layers((HOSTNAME, 2)))], ""),
         ([(4, {asks.REQUIRED: RACK, asks.UNCONSTRAINED: "true"})], "only one of"),
         ([(4, {asks.PREFERRED: "a rack"})], "is not the key of a node label"),
         ([(4, {asks.UNCONSTRAINED: "yes"})], 'must be "true" or "false"'),

@@ -130,8 +130,6 @@ def request_problems(request: PodSetTopologyRequest, count: int) -> Iterator[str
             yield f"{GROUP_NAME}: must be a name of up to 256 characters, and not a number"
         if not (request.required or request.preferred):
             yield f"{GROUP_NAME}: needs {REQUIRED} or {PREFERRED}"
-        if request.layers:
-            yield f"{GROUP_NAME}: cannot be combined with slices"
     try:
         _check_slices(request, count)
     except InvalidError as error:

@@ -29,13 +29,16 @@ def random_shape(rng, levels):
 
     level, mode = rng.choice(levels), rng.choice(["required", "required", "preferred", None])
     request = {mode: level} if mode else {}
+    leader = []
     if rng.random() < 0.3:
-        return sized(1, name="leader", group="g", **request), sized(rng.randint(1, 4), group="g", **request)
+        request["group"] = "g"
+        leader.append(sized(1, name="leader", **request))
     narrower = levels[levels.index(level) :]
     layers = sorted(rng.sample(narrower, rng.randint(0, min(2, len(narrower)))), key=levels.index)
     sizes = rng.choice([(2, 1), (2, 2), (3, 1), (4, 2)])
     unit = sizes[0] if layers else 1
-    return (sized(unit * rng.randint(1, 6 // unit), slices=list(zip(layers, sizes, strict=False)), **request),)
+    count = unit * rng.randint(1, (4 if leader else 6) // unit)
+    return (*leader, sized(count, slices=list(zip(layers, sizes, strict=False)), **request))
 
 
 def domain(host, level):

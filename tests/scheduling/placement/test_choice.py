@@ -97,6 +97,12 @@ def test_a_leader_goes_with_its_workers(blocks, asked, leader, workers):
     assert laid_out(blocks, world.hosts("job", 1)) == workers
 
 
+def test_a_leader_takes_the_room_that_is_left_beside_whole_slices():
+    world, (leader, _) = Racks([[[4, 4], [4, 5]]]), group(8, 1, 1)
+    assert world.run("job", leader, pods(8, required=RACK, group="g", slices=[(HOST, 4)])) == {"b0-r1-n1": 1}
+    assert world.hosts("job", 1) == {"b0-r1-n0": 4, "b0-r1-n1": 4}
+
+
 def test_a_balanced_group():
     world = Racks([[[8, 8, 8]]], featureGates={"TASBalancedPlacement": True})
     assert world.run("job", *group(10, 1, 1, preferred=RACK)) == {"b0-r0-n0": 1}

@@ -131,7 +131,7 @@ def in_groups(singles: Iterable[Demand]) -> list[Demand]:
     demands = []
     for members in groups.values():
         workers, *others = sorted(members, key=lambda member: -member.pods.replicas)
-        joined = [other.pods.replicas for other in others] == [1] and not workers.kind.slices
+        joined = [other.pods.replicas for other in others] == [1]
         demands += [workers._replace(leader=others[0])] if joined else members
     return demands
 

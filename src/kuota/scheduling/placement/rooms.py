@@ -115,10 +115,9 @@ class LeaderCosts:
         for leaf, node in tree.changed_since(self._version):
             changed[leaf] = self._cost_on(leaf, node)
         while changed:
-            parents = {domain.parent for domain, cost in changed.items() if cost != self.cost[domain.index]}
             for domain, cost in changed.items():
                 self.cost[domain.index] = cost
-            changed = {parent: min(self.cost[each.index] for each in parent.children) for parent in parents if parent}
+            changed = {parent: self._cost_above(parent) for parent in {each.parent for each in changed} if parent}
         self._version = tree.nodes.version
 
     def room_beside(self, domain: Domain) -> int:
@@ -135,4 +134,14 @@ class LeaderCosts:
             for kind in workers.horizon
             for name, each in workers.kind.footprint
         )
-        return max(0, workers.usable[leaf.index] - max(0, left))
+        return self._loss(leaf, max(0, left))
+
+    def _cost_above(self, domain: Domain) -> int:
+        if (least := min(self.cost[child.index] for child in domain.children)) == NO_ROOM:
+            return NO_ROOM
+        return self._loss(domain, sum(self._workers.usable[child.index] for child in domain.children) - least)
+
+    def _loss(self, domain: Domain, room_left: int) -> int:
+        """In whole slices. A leader that fits in the room beside them costs nothing."""
+        usable = room_left - room_left % self._workers.size_at[domain.depth]
+        return max(0, self._workers.usable[domain.index] - usable)
