@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-# These change what kuota does, as does TASBalancedPlacement.
+# These change what kuota does, as do TASBalancedPlacement and TASRespectNodeAffinityPreferred.
 DISABLE_WAIT_FOR_PODS_READY = "DisableWaitForPodsReady"
 TOPOLOGY_AWARE_SCHEDULING = "TopologyAwareScheduling"
 
@@ -27,7 +27,7 @@ _ALWAYS_OFF = """
     MultiKueueAdaptersForCustomJobs MultiKueueClusterProfile MultiKueueManagerQuotaAutomation
     MultiKueueOrchestratedPreemption PriorityBoost RejectUpdatesToCQWithInvalidOnFlavors
     SchedulerLibraryIntegration ShortWorkloadNames SparkApplicationIntegration
-    TASReplaceNodeDueToNotReadyOverFixedTime TASRespectNodeAffinityPreferred
+    TASReplaceNodeDueToNotReadyOverFixedTime
 """
 # These tune Kueue's internals, or a feature that is off here, so either value describes kuota.
 _EITHER = """
@@ -38,6 +38,7 @@ _EITHER = """
     TASBalancedPlacement TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources
     TASRecomputeAssignmentWithinSchedulingCycle TopologyAwareScheduling UnadmittedWorkloadsExplicitStatus
     VectorizedResourceRequests WorkloadRequestUseMergePatch WorkloadValidationForPodSetMetadata
+    TASRespectNodeAffinityPreferred
 """
 GATES: dict[str, bool | None] = {
     **dict.fromkeys(_ALWAYS_ON.split(), True),

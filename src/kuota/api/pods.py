@@ -37,8 +37,14 @@ class VolumeAffinity(Model):
     required: _NodeSelector | None = None
 
 
+class _WeightedTerm(Model):
+    weight: int = 0
+    preference: NodeTerm = NodeTerm()
+
+
 class _NodeAffinity(Model):
     required: _NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: list[_WeightedTerm] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class _Affinity(Model):
@@ -67,6 +73,13 @@ class PodSpec(PodSize):
     def required_terms(self) -> tuple[NodeTerm, ...]:
         nodes = self.affinity.node_affinity if self.affinity else None
         return nodes.required.node_selector_terms if nodes and nodes.required else ()
+
+    @property
+    def preferred_terms(self) -> tuple[NodeTerm, ...]:
+        """The heaviest first."""
+        nodes = self.affinity.node_affinity if self.affinity else None
+        weighted = nodes.preferred or [] if nodes else []
+        return tuple(term.preference for term in sorted(weighted, key=lambda term: -term.weight))
 
 
 class PodTemplate(Model):

@@ -92,7 +92,9 @@ class RequestCalculator:
             rules = NodeRules(selector, spec.required_terms, spec.tolerations or ())
             requests = self._requested(namespace, spec)
             charged, real = self._in_units(requests), _units(requests)
-            self._measured[key] = PodSetRequest("", 0, charged, rules, node_requests=None if real == charged else real)
+            self._measured[key] = PodSetRequest(
+                "", 0, charged, rules, node_requests=None if real == charged else real, preferences=spec.preferred_terms
+            )
         return self._measured[key]
 
     def _requested(self, namespace: str, spec: PodSpec) -> Amounts:

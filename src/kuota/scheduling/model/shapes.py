@@ -19,6 +19,7 @@ class NodeRules(NamedTuple):
     terms: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[tuple[NodeTerm, ...], ...] = ()  # the node affinity of each bound volume
+    granted: tuple[NodeTerm, ...] = ()  # preferences that there is room for, which must all match
 
 
 class Slice(NamedTuple):
@@ -51,6 +52,7 @@ class PodSetRequest(NamedTuple):
     flavors: frozenset[str] | None = None  # narrows the choice in each resource group that has one of them
     topology: TopologyRequest | None = None
     node_requests: tuple[tuple[str, int], ...] | None = None  # where exclusions or transformations make them differ
+    preferences: tuple[NodeTerm, ...] = ()  # its preferred node affinity, the heaviest first
 
     @property
     def footprint(self) -> Footprint:

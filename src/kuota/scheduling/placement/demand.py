@@ -17,6 +17,7 @@ from kuota.scheduling.placement.rooms import LeaderCosts, PodKind, Rooms
 from kuota.scheduling.reasons import NoPlace, level_name
 
 _UNCONSTRAINED = TopologyRequest()
+_MOST_PREFERENCES = 8  # Each may cost a pass over the nodes.
 
 
 class Demand(NamedTuple):
@@ -67,6 +68,15 @@ class Demand(NamedTuple):
 
     def fits(self, horizon: Horizon) -> bool:
         return Chooser(*self._room_for_both(horizon), self.request).fits(self.padded)
+
+    def on_preferred_nodes(self, horizon: Horizon) -> "Demand":
+        """With each of its preferences made a requirement in turn, unless it would then not fit."""
+        demand = self
+        for term in self.pods.preferences[:_MOST_PREFERENCES]:
+            rules = demand.kind.rules._replace(granted=(*demand.kind.rules.granted, term))
+            if (narrower := demand._replace(kind=demand.kind._replace(rules=rules))).fits(horizon):
+                demand = narrower
+        return demand
 
     def place(self, horizon: Horizon, balance: bool = False) -> dict[str, Placement]:
         """By the name of the pod set. Empty if it does not fit."""

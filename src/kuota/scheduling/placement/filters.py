@@ -20,15 +20,15 @@ def suits(node: NodeInfo | None, rules: NodeRules) -> bool:
     for terms in (rules.terms, *rules.volumes):
         if terms and not any(_matches(node, term) for term in terms):
             return False
-    return True
+    return not rules.granted or all(_matches(node, term) for term in rules.granted)
 
 
 def once_admitted(rules: NodeRules, flavors: Iterable[FlavorSpec]) -> NodeRules:
     """With what its flavors add to a pod."""
-    selector, terms, tolerations, volumes = rules
+    selector, tolerations = rules.selector, rules.tolerations
     for flavor in flavors:
         selector, tolerations = (*selector, *flavor.node_labels.items()), (*tolerations, *flavor.tolerations)
-    return NodeRules(selector, terms, tolerations, volumes)
+    return rules._replace(selector=selector, tolerations=tolerations)
 
 
 def _matches(node: NodeInfo, term: NodeTerm) -> bool:

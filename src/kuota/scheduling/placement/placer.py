@@ -19,8 +19,10 @@ _ORDERS = 4  # in which the pod sets of one Workload are tried, at the most
 
 
 class Placer:
-    def __init__(self, capacity: Capacity, flavors: Mapping[str, Flavor], balance: bool) -> None:
-        self.capacity, self._specs, self._balance = capacity, flavors, balance
+    def __init__(self, capacity: Capacity, flavors: Mapping[str, Flavor], gates: Mapping[str, bool]) -> None:
+        self.capacity, self._specs = capacity, flavors
+        self._balance = gates.get("TASBalancedPlacement", False)
+        self._heeds_preferences = gates.get("TASRespectNodeAffinityPreferred", False)
         self.flavors: dict[str, FlavorNodes] = {}  # those that have a Topology
 
     def set_topologies(self, levels: Mapping[str, tuple[str, ...]]) -> bool:
@@ -88,24 +90,15 @@ class Placer:
             rivals = sum(other.pods.replicas for other in demands if other is not demand and other.displaces(demand))
             if demand.rooms(horizon).usable[0] < demand.pods.replicas + rivals:
                 return False
-        return not isinstance(self.place(demands, horizon), Demand)
+        return not isinstance(self._place_anywhere(demands, horizon), Demand)
 
     def place(self, demands: list[Demand], horizon: Horizon) -> dict[str, Placement] | Demand:
-        """The placements by the name of the pod set, or the demand that does not fit.
-
-        One demand is placed whenever it fits. Several are placed one after the other, and one that then finds no room
-        goes first in the next try. That can miss a fit in which an earlier one must forgo its best domains.
-        """
-        if len(demands) == 1:
-            return demands[0].place(horizon, self._balance) or demands[0]
-        if alone := next((demand for demand in demands if not demand.fits(horizon)), None):
-            return alone
-        first = found = self._place_in_order(demands, horizon)
-        for _ in range(min(len(demands), _ORDERS) - 1):
-            if isinstance(found, Demand):
-                demands = [found, *(demand for demand in demands if demand is not found)]
-                found = self._place_in_order(demands, horizon)
-        return first if isinstance(found, Demand) else found
+        """The placements by the name of the pod set, or the demand that does not fit."""
+        if self._heeds_preferences and any(demand.pods.preferences for demand in demands):
+            found = self._place_anywhere([demand.on_preferred_nodes(horizon) for demand in demands], horizon)
+            if not isinstance(found, Demand):
+                return found
+        return self._place_anywhere(demands, horizon)
 
     def still_holds(self, assignment: Assignment) -> bool:
         """Whether pods could yet start on the nodes that are set aside for them."""
@@ -118,6 +111,23 @@ class Placer:
             self.capacity.nodes.holds(placement := placements[demand.pods.name]) and demand.accepts(placement)
             for demand in singles
         )
+
+    def _place_anywhere(self, demands: list[Demand], horizon: Horizon) -> dict[str, Placement] | Demand:
+        """One demand is placed whenever it fits.
+
+        Several are placed one after the other, and one that then finds no room goes first in the next try. That can
+        miss a fit in which an earlier one must forgo its best domains.
+        """
+        if len(demands) == 1:
+            return demands[0].place(horizon, self._balance) or demands[0]
+        if alone := next((demand for demand in demands if not demand.fits(horizon)), None):
+            return alone
+        first = found = self._place_in_order(demands, horizon)
+        for _ in range(min(len(demands), _ORDERS) - 1):
+            if isinstance(found, Demand):
+                demands = [found, *(demand for demand in demands if demand is not found)]
+                found = self._place_in_order(demands, horizon)
+        return first if isinstance(found, Demand) else found
 
     def _place_in_order(self, demands: list[Demand], horizon: Horizon) -> dict[str, Placement] | Demand:
         placements: dict[str, Placement] = {}

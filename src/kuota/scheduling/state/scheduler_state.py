@@ -17,8 +17,6 @@ from kuota.scheduling.state.alarms import Alarms
 from kuota.scheduling.state.queue_cache import QueueCache
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree, LocalQueueState
 
-_BALANCED_PLACEMENT = "TASBalancedPlacement"
-
 AdmissionRule = Callable[[LocalQueueState, ClusterQueueState, WorkloadInfo | None], Inadmissible | None]
 
 
@@ -26,7 +24,7 @@ class SchedulerState:
     def __init__(self, config: Configuration) -> None:
         self.cache = QueueCache(config)
         self.capacity = Capacity()
-        self.placer = Placer(self.capacity, self.cache.flavors, config.feature_gates.get(_BALANCED_PLACEMENT, False))
+        self.placer = Placer(self.capacity, self.cache.flavors, config.feature_gates)
         self.freed_nodes: set[str] = set()  # hostnames with more room, which other trees have yet to hear of
         self.alarms = Alarms()
         self.admission_rules: list[AdmissionRule] = []  # the policies'
