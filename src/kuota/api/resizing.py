@@ -26,7 +26,7 @@ SETTINGS = (
     RESIZE_TO := "kuota.dev/resize-to",
 )
 # The controller's records: on a Workload, what can change, what was asked for, and the first shape left
-# to try on workers; on a job, what a resize changed, and what was moved into a private runtime.
+# to try after a step down; on a job, what a resize changed, and what was moved into a private runtime.
 RECORDS = (
     RESIZE_LIMITS := "kuota.dev/leeway",
     REQUESTED := "kuota.dev/requested",

@@ -33,6 +33,7 @@ PREEMPTED = "Preempted"
 BACKFILLED = "Backfilled"  # kuota's own
 REQUEUED = "Requeued"
 PODS_READY = "PodsReady"
+UNSCHEDULABLE = "Unschedulable"  # kuota's own
 FINISHED = "Finished"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 DEACTIVATION_TARGET = "DeactivationTarget"
@@ -295,6 +296,11 @@ class Workload(Object):
     @property
     def may_run(self) -> bool:
         return self.reservation is not None and self.status.true(ADMITTED) is not None and not self.evicted
+
+    @property
+    def unschedulable(self) -> Condition | None:
+        """While it may run, and kube-scheduler finds no node for some of its pods."""
+        return self.status.true(UNSCHEDULABLE) if self.may_run else None
 
     @property
     def stamp(self) -> str:

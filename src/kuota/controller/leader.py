@@ -10,6 +10,7 @@ from kuota.controller.cluster.events import Events
 from kuota.controller.components import Components
 from kuota.controller.jobs.reconciler import JobReconciler
 from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs
+from kuota.controller.explain.unschedulable import UnschedulablePods
 from kuota.controller.queues.reconciler import QueueReconciler
 from kuota.controller.topology.node_sync import NodeSync
 from kuota.controller.topology.reconciler import PlacementReconciler
@@ -81,6 +82,7 @@ async def _start_reconcilers(parts: Components, events: Events, unadmitted: Unad
     ).start()
     await WorkloadReconciler(parts.client, config, caches, jobs, sync, work).start()
     sync.workloads.on_change.add(events.announce)
+    UnschedulablePods(caches, parts.pod_sync, parts.sizing, work).start()
     parts.metrics.start()
     parts.default_queues.start(work)
     parts.runtimes.start(work)

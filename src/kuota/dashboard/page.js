@@ -156,6 +156,12 @@ function drawOverview() {
   jobRows("running", overview.running, overview.runningCount, (row) =>
     [row.size, span(now - seconds(row.since)), row.reason, row.message].map((cell) => element("td", cell)),
   );
+  $("stuck").hidden = !overview.unschedulableCount;
+  jobRows("unschedulable", overview.unschedulable, overview.unschedulableCount, (row) => [
+    element("td", row.size),
+    element("td", span(now - seconds(row.since))),
+    element("td.prose", row.message),
+  ]);
   $("scope").textContent = overview.metadata.namespace ? `namespace ${overview.metadata.namespace}` : "all namespaces";
   $("note").textContent = overview.note;
 }

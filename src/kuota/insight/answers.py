@@ -42,6 +42,7 @@ class Branch(Answer):
     waiting: int
     inactive: str = ""
     children: list["Branch"] = []
+    unschedulable: int = 0  # They hold quota, and are not counted as running.
 
 
 class Start(Answer):
@@ -77,6 +78,8 @@ class Overview(Answer):
     running: list[Row] = []
     waiting_count: int = 0  # of all that match, listed or not
     running_count: int = 0
+    unschedulable: list[Row] = []  # They hold quota, but kube-scheduler finds no node for some of their pods.
+    unschedulable_count: int = 0
     note: str = ""  # on where the answer came from
 
 

@@ -33,11 +33,13 @@ def overview(view: ClusterView, namespace: str = "", search: str = "", limit: in
 
     waiting: list[Workload] = []
     running: list[Workload] = []
+    stuck: list[Workload] = []
     for workload in _matching(view, namespace, search.lower()):
-        (running if workload.reservation else waiting).append(workload)
+        (stuck if workload.unschedulable else running if workload.reservation else waiting).append(workload)
     # The heads of all queues come first, so that a long queue does not crowd out the rest.
     waiting.sort(key=lambda w: (places.get(w.metadata.key, inf), w.metadata.creation_timestamp, w.metadata.key))
     running.sort(key=lambda w: w.metadata.key)
+    stuck.sort(key=lambda w: w.metadata.key)
     return Overview(
         kind=(OVERVIEWS if namespace else CLUSTER_OVERVIEWS).kind,
         metadata=Metadata(CURRENT, namespace),
@@ -47,6 +49,8 @@ def overview(view: ClusterView, namespace: str = "", search: str = "", limit: in
         running=[_running_row(workload) for workload in running[:limit]],
         waiting_count=len(waiting),
         running_count=len(running),
+        unschedulable=[_running_row(workload) for workload in stuck[:limit]],
+        unschedulable_count=len(stuck),
     )
 
 
@@ -94,6 +98,7 @@ def _waiting_row(view: ClusterView, workload: Workload, places: Mapping[str, int
 def _running_row(workload: Workload) -> Row:
     meta, admission, reserved = workload.metadata, workload.status.admission, workload.status.true(QUOTA_RESERVED)
     assert admission
+    stuck = workload.unschedulable
     return Row(
         meta.namespace,
         meta.name,
@@ -102,8 +107,8 @@ def _running_row(workload: Workload) -> Row:
         workload.spec.priority or 0,
         record.granted(workload),
         reserved.last_transition_time if reserved else meta.creation_timestamp or "",
-        reason=record.state_of(workload),
-        message=record.whereabouts(workload),
+        reason=stuck.reason if stuck else record.state_of(workload),
+        message=stuck.message.partition("\n")[0] if stuck else record.whereabouts(workload),
     )
 
 
@@ -123,11 +128,12 @@ def _tree(view: ClusterView, root: QuotaPool) -> Branch:
                 used[fr] = used.get(fr, 0) + units
             waiting = sum(len(local.waiting) for local in pool.locals.values()) + len(pool.reserved) - len(holders)
             inactive = pool.inactive.message if pool.inactive else ""
-            branch = Branch("ClusterQueue", pool.name, [], len(holders), waiting, inactive)
+            stuck = sum(bool(w and w.unschedulable) for w in (view.workloads.get(e.info.name) for e in holders))
+            branch = Branch("ClusterQueue", pool.name, [], len(holders) - stuck, waiting, inactive, [], stuck)
         else:
             below = [branches[child] for child in children]
             running, waiting = sum(b.running for b in below), sum(b.waiting for b in below)
-            branch = Branch("Cohort", pool.name, [], running, waiting, "", below)
+            branch = Branch("Cohort", pool.name, [], running, waiting, "", below, sum(b.unschedulable for b in below))
         for fr in sorted(nominal | used, key=lambda fr: (not is_gpu(fr[1]), fr[1], fr[0])):
             owned, taken = nominal.get(fr, 0), used.get(fr, 0)
             branch.quotas.append(Quota(*fr, owned, taken, max(0, taken - owned), 0))

@@ -14,6 +14,7 @@ from kuota.api.workload import (
     FINISHED,
     PODS_READY,
     QUOTA_RESERVED,
+    UNSCHEDULABLE,
     Workload,
 )
 from kuota.insight import words
@@ -21,6 +22,7 @@ from kuota.insight.answers import Explanation, Moment, State
 from kuota.scheduling.reasons import WaitCode
 
 _MOST_MOMENTS = 200
+_NO_FULL_STOP = ("'", " -", ":")  # the ends of commands, and of the line before them
 
 
 class OutOfQueue(StrEnum):
@@ -64,7 +66,8 @@ def state_of(workload: Workload) -> State:
     if workload.finished:
         return "Finished"
     if workload.status.admission:
-        return "Stopping" if workload.evicted else "Running" if workload.may_run else "Starting"
+        runs = workload.may_run and not workload.unschedulable
+        return "Stopping" if workload.evicted else "Running" if runs else "Starting"
     return "Waiting" if workload.spec.active else "Paused"
 
 
@@ -119,7 +122,8 @@ def from_status(workload: Workload, now: float) -> Explanation:
         answer.reason, answer.headline = ended.reason, f"finished {words.span(now - ended.since)} ago ({ended.reason})"
         details = [ended.message] if ended.message else []
     elif status.admission:
-        answer.cluster_queue, answer.reason = status.admission.cluster_queue, answer.state
+        answer.cluster_queue = status.admission.cluster_queue
+        answer.reason = UNSCHEDULABLE if workload.unschedulable else answer.state
         answer.headline, details = _holding_headline(workload, now), list(_holding_details(workload))
     else:
         answer.reason, message = why_out_of_queue(workload, now)
@@ -129,7 +133,9 @@ def from_status(workload: Workload, now: float) -> Explanation:
         answer.headline = f"has waited {waited}" if answer.state == "Waiting" else "is paused"
         details = [message]
     answer.headline = f"{answer.job} {answer.headline}."
-    answer.details = [text if text.endswith("'") else words.sentence(text) for text in details] + evictions(workload)
+    answer.details = [text if text.endswith(_NO_FULL_STOP) else words.sentence(text) for text in details] + evictions(
+        workload
+    )
     return answer
 
 
@@ -148,6 +154,8 @@ def _holding_headline(workload: Workload, now: float) -> str:
     held = f"{granted(workload)} of ClusterQueue {workload.status.admission.cluster_queue}, on {whereabouts(workload)}"
     if workload.evicted:
         return f"is stopping, and holds {held}, until its pods are gone"
+    if stuck := workload.unschedulable:
+        return f"holds {held}, but has had pods without a node for {words.span(now - stuck.since)}"
     if admitted := workload.status.true(ADMITTED):
         return f"has run {words.span(now - admitted.since)} with {held}"
     return f"holds {held}, and waits for its admission checks"
@@ -169,7 +177,11 @@ def _holding_details(workload: Workload) -> Iterator[str]:
         yield f"It got {got} of the {asked} pods that it asked for"
     else:
         yield f"It has the full size that it asked for: {words.count(got, 'pod')}"
-    if workload.may_run and (ready := status.condition(PODS_READY)) and ready.status != "True":
+    if stuck := workload.unschedulable:
+        if resizing.STEPPED_DOWN in workload.metadata.annotations and status.condition(PODS_READY):
+            yield "If it times out, it comes back at its next smaller size, if it has one"
+        yield from stuck.message.splitlines()
+    elif workload.may_run and (ready := status.condition(PODS_READY)) and ready.status != "True":
         yield "Not all of its pods are ready; `kubectl describe pods` tells why"
 
 

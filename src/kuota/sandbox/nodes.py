@@ -13,14 +13,13 @@ from kuota.kube.client import ApiError, Client
 from kuota.kube.informer import Informer
 from kuota.kube.workqueue import Lane, WorkQueue
 
-# Annotations on a pod that say how it runs and ends.
+# Annotations on a pod that say how it runs and ends. The last is for nodes too.
 READY_AFTER = "kuota.dev/sandbox-ready-after"
 RUN_FOR = "kuota.dev/sandbox-run-for"
 STOP_AFTER = "kuota.dev/sandbox-stop-after"
 FAIL = "kuota.dev/sandbox-fail"
 
 GPU_NODE = {"cpu": "96", "memory": "1Ti", "ephemeral-storage": "10Ti", "nvidia.com/gpu": "8"}
-_POOLS = {"on-demand": "NVIDIA-A100-SXM4-80GB", "spot": "NVIDIA-L40S"}
 _DEFAULT_RUN_SECONDS = 30.0
 _SLEEP = re.compile(r"\bsleep (\d{1,9}|infinity)s?\b(?![\s;]*done)")  # but not the pause in a polling loop
 
@@ -33,23 +32,17 @@ async def add_node(client: Client, name: str, labels: dict[str, str], capacity: 
     await client.create(NODES, "", node)
 
 
-async def add_gpu_nodes(client: Client) -> None:
-    for pool, product in _POOLS.items():
-        for number in (1, 2):
-            labels = {
-                "node-type": pool,
-                "instance-type": pool,
-                "nvidia.com/gpu.product": product,
-                "nvidia.com/gpu.present": "true",
-            }
-            await add_node(client, f"simulated-{pool}-{number}", labels, GPU_NODE)
-
-
 class Kubelet:
-    def __init__(self, client: Client, pods: Informer[Packed], work: WorkQueue) -> None:
-        self._client, self._pods, self._work = client, pods, work
+    def __init__(self, client: Client, pods: Informer[Packed], nodes: Informer[Packed], work: WorkQueue) -> None:
+        self._client, self._pods, self._nodes, self._work = client, pods, nodes, work
         self._first_seen: dict[str, dict[str, float]] = {}  # by UID: when it was bound, and when deleted
         pods.listeners.append(self._on_pod)
+        nodes.listeners.append(self._on_node)
+
+    def _on_node(self, old: Packed | None, new: Packed | None) -> None:
+        if _has_failed(new) and not _has_failed(old):
+            for key in self._pods.items:
+                self._work.add(self.reconcile, key, Lane.QUOTA)
 
     def _on_pod(self, old: Packed | None, new: Packed | None) -> None:
         if new:
@@ -68,7 +61,9 @@ class Kubelet:
         if meta.deletion_timestamp and ended:
             await self._remove(packed)
             return None
-        if meta.deletion_timestamp:
+        if not ended and _has_failed(self._nodes.get("", pod["spec"]["nodeName"])):
+            due, then = 0.0, "Failed"
+        elif meta.deletion_timestamp:
             due, then = _stated(pod, STOP_AFTER, 0), "Failed"
         elif phase == "Running":
             due = _stated(pod, READY_AFTER, 0) + _stated(pod, RUN_FOR, _default_run_time(pod))
@@ -87,6 +82,13 @@ class Kubelet:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+
+def _has_failed(node: Packed | None) -> bool:
+    """Only once it is tainted, so that no new pod is bound to it just to fail."""
+    return (
+        node is not None and node.metadata.annotations.get(FAIL) == "true" and bool(dig(node.unpack(), "spec.taints"))
+    )
 
 
 def _stated(pod: Json, annotation: str, otherwise: float) -> float:

@@ -12,7 +12,7 @@ from msgspec import json
 from kuota.api.config_file import parse_configuration
 from kuota.api.documents import Json
 from kuota.api.meta import Packed
-from kuota.api.resources import PODS, PROVISIONING_REQUESTS
+from kuota.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from kuota.install import kinds, objects, rbac
 from kuota.install.installer import install_apis, install_crds
 from kuota.kube.client import Client
@@ -21,8 +21,9 @@ from kuota.kube.workqueue import WorkQueue
 from kuota.sandbox.autoscaler import start_autoscaler
 from kuota.sandbox.binaries import find_binaries
 from kuota.sandbox.control_plane import CONTROLLER, ControlPlane
-from kuota.sandbox.nodes import Kubelet, add_gpu_nodes
+from kuota.sandbox.nodes import Kubelet
 from kuota.sandbox.processes import Processes, free_port
+from kuota.sandbox.racks import DEFAULT_NODES, NodeFailures, add_gpu_nodes
 from kuota.sandbox.simulated_operator import Operator, job_crds, stand_in_crd
 from kuota.sandbox.simulated_trainer import trainer_webhook
 
@@ -88,7 +89,11 @@ async def bare_sandbox() -> AsyncIterator[Sandbox]:
 
 @asynccontextmanager
 async def sandbox(
-    settings: Json | None = None, crds: list[Json] | None = None, operator: bool = True, kuota: bool = True
+    settings: Json | None = None,
+    crds: list[Json] | None = None,
+    operator: bool = True,
+    kuota: bool = True,
+    nodes: int = DEFAULT_NODES,
 ) -> AsyncIterator[Sandbox]:
     """A cluster with kuota running. `crds` take the place of the stand-ins."""
     async with AsyncExitStack() as stack:
@@ -98,12 +103,13 @@ async def sandbox(
             await box.install_kuota(settings or {})
             await box.start_kuota()
         box.plane.start_controllers()
-        await add_gpu_nodes(box.client)
+        await add_gpu_nodes(box.client, nodes)
 
         work = WorkQueue(8)
-        pods = Informer(box.client, PODS, Packed)
-        informers: list[Informer[Any]] = [pods]
-        Kubelet(box.client, pods, work)
+        pods, machines = Informer(box.client, PODS, Packed), Informer(box.client, NODES, Packed)
+        informers: list[Informer[Any]] = [pods, machines]
+        Kubelet(box.client, pods, machines, work)
+        NodeFailures(machines, work)
         if operator:
             informers.append(await start_autoscaler(box.client, work))
             informers += Operator(box.client, pods, work).informers.values()

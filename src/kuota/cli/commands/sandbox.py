@@ -12,6 +12,7 @@ from kuota.cli.options import config_option
 from kuota.files import Paths, load_settings
 from kuota.jobs.registry import frameworks_of
 from kuota.sandbox import multicluster
+from kuota.sandbox.racks import DEFAULT_NODES
 from kuota.sandbox.sandbox import sandbox
 
 _WELCOME = """
@@ -27,18 +28,23 @@ and the Kubeflow, JobSet and Ray operators are simulated. In another terminal:
 @click.command("sandbox")
 @config_option
 @click.option("--workers", type=click.IntRange(0, 4), default=0, help="Also start this many worker clusters.")
-def command(config_file: Path | None, workers: int) -> None:
+@click.option(
+    "--nodes", type=click.IntRange(0, 5000), default=DEFAULT_NODES, show_default=True, help="Nodes of 8 GPUs each."
+)
+def command(config_file: Path | None, workers: int, nodes: int) -> None:
     """Run a local cluster with kuota and simulated GPU nodes."""
-    runtime.run(_serve(config_file, workers))
+    runtime.run(_serve(config_file, workers, nodes))
 
 
-async def _serve(config_files: Paths, workers: int) -> None:
+async def _serve(config_files: Paths, workers: int, nodes: int) -> None:
     config, settings = load_settings(config_files)
     frameworks_of(config)  # A mistake in the file is worth hearing of before the wait.
     click.echo("Starting a local Kubernetes control plane...", err=True)
     async with AsyncExitStack() as stack:
-        box = await stack.enter_async_context(sandbox(settings))
-        others = {f"worker{n + 1}": await stack.enter_async_context(sandbox(settings)) for n in range(workers)}
+        box = await stack.enter_async_context(sandbox(settings, nodes=nodes))
+        others = {
+            f"worker{n + 1}": await stack.enter_async_context(sandbox(settings, nodes=nodes)) for n in range(workers)
+        }
         if others:
             await multicluster.connect(box, config.namespace, others)
         click.echo(_WELCOME.format(kubeconfig=_quoted(box.plane.kubeconfig()), binaries=_quoted(box.binaries)))

@@ -77,6 +77,10 @@ def overview_lines(answer: Overview, fancy: bool) -> list[Text]:
         ]
     lines.append(Text())
     where = f" in namespace {namespace}" if namespace else ""
+    if answer.unschedulable_count:
+        told = f"Holding quota, but not running: {words.count(answer.unschedulable_count, 'job')}. See `kuota explain`."
+        header = ["NAMESPACE", "JOB", "QUEUE", "SIZE", "HELD", "WHY"]
+        lines += [_text(told, "red"), *_table(header, [_stuck_row(row, now) for row in answer.unschedulable]), Text()]
     if not answer.waiting_count:
         return [*lines, _text(f"No job waits{where}."), *_note(answer.note)]
     header = ["NAMESPACE", "JOB", "QUEUE", "PLACE", "SIZE", "WAITED", "STARTS", "WHY"]
@@ -137,6 +141,11 @@ def _waiting_row(row: Row, now: float) -> list[Text]:
     place, waited = f"{row.position:,}" if row.position else "-", words.span(now - parse_time(row.since))
     cells = (row.namespace, row.job, row.cluster_queue or "-", place, row.size or "-", waited, _start(row.start, now))
     return [*map(_text, cells), _text(row.message)]
+
+
+def _stuck_row(row: Row, now: float) -> list[Text]:
+    held = words.span(now - parse_time(row.since))
+    return [*map(_text, (row.namespace, row.job, row.cluster_queue, row.size, held, row.message))]
 
 
 def _start(start: Start | None, now: float) -> str:

@@ -33,7 +33,7 @@ async def watch(answer: Overview, refresh: Callable[[], Awaitable[Overview]], ou
     trouble = ""
     try:
         while True:
-            content = (answer.trees, answer.waiting, answer.running)
+            content = (answer.trees, answer.waiting, answer.running, answer.unschedulable)
             if redrawn:
                 lines = answers.overview_lines(answer, answers.draws_blocks(screen))
                 if trouble:

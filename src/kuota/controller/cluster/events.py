@@ -37,7 +37,7 @@ class Events:
         self._emit(pod.namespace, OwnerReference("v1", "Pod", pod.name, pod.uid), reason, message, False)
 
     def announce(self, old: Workload | None, new: Workload | None) -> None:
-        """Tell of the unusual turns in a Workload's life: a wait, and an eviction."""
+        """Tell of the unusual turns in a Workload's life: a wait, an eviction, and pods that find no node."""
         if old is None or new is None:
             return
         meta = new.metadata
@@ -47,6 +47,8 @@ class Events:
         was, now = (workload.status.true(EVICTED) for workload in (old, new))
         if now and (was is None or was.reason != now.reason):
             self._emit(meta.namespace, _itself(meta), f"EvictedDueTo{now.reason}", now.message, False)
+        if (stuck := new.unschedulable) and not old.unschedulable:
+            self.on_owners(new, stuck.reason, stuck.message, warning=True)
         if (size := new.status.true(resizing.CONDITION)) and not old.status.true(resizing.CONDITION):
             self.on_owners(new, "Resized", size.message)
         elif new.grew_from(old):

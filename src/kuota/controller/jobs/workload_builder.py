@@ -117,7 +117,10 @@ class WorkloadBuilder:
             ours = _passed_on(present) | {key: present[key] for key in _OWN_RECORDS if key in present}
             if names.PINNED_BY_JOB not in present:  # A pin that was put on the Workload itself stays.
                 ours.pop(names.CLUSTER_NAMES, None)
-            metadata["annotations"] = merge_patch(ours, want.metadata.annotations)
+            edits = metadata["annotations"] = merge_patch(ours, want.metadata.annotations)
+            resized = spec.pod_sets is not have.pod_sets or edits.keys() & resizing.SETTINGS
+            if resizing.STEPPED_DOWN in present and (resized or spec.queue_name != have.queue_name):
+                edits[resizing.STEPPED_DOWN] = None  # It was a step from another size, or on other nodes.
         if {o.uid for o in want.metadata.owner_references} - {o.uid for o in workload.metadata.owner_references}:
             metadata["ownerReferences"] = want.metadata.owner_references
         changes = {} if spec == have else merge_patch(to_json(have), to_json(spec))

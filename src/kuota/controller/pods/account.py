@@ -9,12 +9,13 @@ from kuota.controller.pods.queued_pod import PodDemand, QueuedPod
 class WorkloadPods:
     """A pod counts from the moment at which kuota lets it in, which is before any watch shows that."""
 
-    __slots__ = ("admitted", "awaiting_quota", "expected", "pods", "started", "stopping")
+    __slots__ = ("admitted", "awaiting_quota", "expected", "pods", "started", "stopping", "unschedulable")
 
     def __init__(self) -> None:
         # All by the pod's name.
         self.pods: dict[str, QueuedPod] = {}
         self.awaiting_quota: dict[str, QueuedPod] = {}
+        self.unschedulable: dict[str, QueuedPod] = {}
         self.expected: dict[str, PodDemand] = {}  # let in, and not yet seen stored or ungated
         self.started = Counter[PodDemand]()  # with those that are expected
         self.stopping = 0  # how many of them
@@ -41,6 +42,8 @@ class WorkloadPods:
         being_ungated = name in self.pods and name in self.expected and pod.awaits_quota
         self.remove(name)
         self.pods[name] = pod
+        if pod.unschedulable:
+            self.unschedulable[name] = pod
         if being_ungated:
             self.expect(name, pod.demand)
         elif pod.awaits_quota:
@@ -51,6 +54,7 @@ class WorkloadPods:
     def remove(self, name: str) -> None:
         self.stop_expecting(name)
         self.awaiting_quota.pop(name, None)
+        self.unschedulable.pop(name, None)
         if (pod := self.pods.pop(name, None)) and pod.started:
             self._count(pod.demand, -1, pod.stopping)
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 
-from msgspec import field, json
+from msgspec import Raw, field, json
 
 from kuota.api import names, quantity, topology_request
 from kuota.api.meta import Metadata, Model, Object, object_key
@@ -48,6 +48,7 @@ class QueuedPod(Object, kw_only=True, gc=False):
     has_controller: bool
     pinned_to: str = ""  # the hostname of its place
     numbers: PodNumbers | None = None  # only while it has the topology gate
+    unschedulable: str = ""  # kube-scheduler's reason, while it finds no node for the pod
 
     @property
     def stopping(self) -> bool:
@@ -78,8 +79,19 @@ class _Spec(PodSize):
     scheduling_gates: list[_Gate] | None = None
 
 
+class _Condition(Model):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Status(Model):
+    conditions: list[_Condition] | None = None
+
+
 class _Pod(Object):
     spec: _Spec = field(default_factory=_Spec)
+    status: Raw = Raw(b"{}")  # decoded only while it waits for a node
 
 
 class PodReader:
@@ -110,6 +122,7 @@ class PodReader:
             node=intern(spec.node_name),
             gates=gates,
             has_controller=meta.controller is not None,
+            unschedulable=_why_unschedulable(pod),
             pinned_to=pinned_to,
             numbers=_numbers(meta) if names.TOPOLOGY_GATE in gates else None,
         )
@@ -136,3 +149,12 @@ def _footprint(size: bytes) -> Footprint:
 def _numbers(meta: Metadata) -> PodNumbers:
     labels = {intern(key): n for key, text in meta.labels.items() if (n := whole_number(text)) is not None}
     return PodNumbers(labels, whole_number(meta.annotations.get(names.POD_INDEX_OFFSET, "")) or 0)
+
+
+def _why_unschedulable(pod: _Pod) -> str:
+    if pod.spec.node_name or pod.spec.scheduling_gates or pod.metadata.deletion_timestamp:
+        return ""
+    for condition in json.decode(pod.status, type=_Status).conditions or ():
+        if (condition.type, condition.reason) == ("PodScheduled", "Unschedulable"):
+            return intern(condition.message or condition.reason)
+    return ""

@@ -7,7 +7,7 @@ from kuota.api import resizing
 from kuota.api.documents import Json
 from kuota.api.errors import InvalidError
 from kuota.api.times import parse_duration
-from kuota.api.workload import ADMITTED, EVICTED, EvictionReason, Workload
+from kuota.api.workload import ADMITTED, EVICTED, UNSCHEDULABLE, EvictionReason, Workload
 from kuota.controller.admission.plugin import AdmissionPlugin
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.resizing.sizing import Sizing
@@ -20,6 +20,7 @@ from kuota.scheduling.reasons import Inadmissible, WaitCode
 from kuota.sizing.offers import Offer
 
 _PREVIEW_SECONDS = 10
+_RETRY_LARGER_SECONDS = 2 * 3600
 _THINKING = Inadmissible(WaitCode.PENDING_EVALUATION, "Its sizer is working out its shapes")
 
 
@@ -34,7 +35,8 @@ class ResizingPlugin(AdmissionPlugin):
         if (offers := self._offers(workload)) is None:
             return _timed(workload, info, [])._replace(inadmissible=_THINKING)
         shapes = self._calculator.shapes(workload, offers)
-        return _timed(workload, info, offers)._replace(shapes=shapes, shrink_at=_shrink_at(workload))
+        shrink_at = 0 if self._first_offer(workload) else _shrink_at(workload)
+        return _timed(workload, info, offers)._replace(shapes=shapes, shrink_at=shrink_at)
 
     def while_reserved(
         self, workload: Workload, info: WorkloadInfo, assignment: Assignment
@@ -50,7 +52,7 @@ class ResizingPlugin(AdmissionPlugin):
                 # One that has not started, or is partly done, gains nothing by a restart.
                 # Nor does one on a worker, where the manager cannot set quota aside.
                 if status.true(ADMITTED) and not (status.reclaimable_pods or status.cluster_name):
-                    info = self.while_waiting(workload, info)._replace(grow_after=resizing.grow_after(meta.annotations))
+                    info = self.while_waiting(workload, info)._replace(grow_after=_grow_after(workload))
         return info, assignment
 
     def spec_patch(self, workload: Workload, admit: Admit | None) -> Json:
@@ -83,14 +85,31 @@ class ResizingPlugin(AdmissionPlugin):
 
     def _offers(self, workload: Workload) -> list[Offer] | None:
         offers = self._sizing.offers(workload)
-        if offers and _stepped_down(workload):
-            return offers[int(workload.metadata.annotations.get(resizing.STEPPED_DOWN, 0)) :] or offers[-1:]
+        if offers and (first := self._first_offer(workload)):
+            return offers[first:] or offers[-1:]
         return offers
+
+    def _first_offer(self, workload: Workload) -> int:
+        """A step down lasts from the eviction that it explains until the next admission."""
+        eviction = workload.status.true(EVICTED)
+        reason = eviction.reason if eviction else None
+        found_no_nodes = reason == EvictionReason.PODS_READY_TIMEOUT and workload.status.true(UNSCHEDULABLE)
+        if reason == EvictionReason.STEPPING_DOWN or (found_no_nodes and not self._knows_nodes(workload)):
+            return int(workload.metadata.annotations.get(resizing.STEPPED_DOWN, 0))
+        return 0
+
+    def _knows_nodes(self, workload: Workload) -> bool:
+        """Whether all flavors of its queue have a Topology, so that the scheduler itself finds the size that fits."""
+        caches = self._caches
+        local = caches.local_queues.get(workload.metadata.namespace, workload.spec.queue_name)
+        queue = caches.cluster_queues.get("", local.spec.cluster_queue or "") if local else None
+        flavors = (caches.flavors.get("", name) for name in (queue.spec.flavor_names if queue else ()))
+        return all(flavor and flavor.spec.topology_name for flavor in flavors)
 
 
 def _shrink_at(workload: Workload) -> float:
     patience = parse_duration(workload.metadata.annotations.get(resizing.SHRINK_AFTER, "0"))
-    if not patience or _stepped_down(workload):
+    if not patience:
         return 0
     eviction = workload.status.true(EVICTED)
     return patience + (eviction.since if eviction else workload.metadata.created)
@@ -110,6 +129,10 @@ def _timed(workload: Workload, info: WorkloadInfo, offers: list[Offer]) -> Workl
     return info._replace(run_time=RunTime(times[0][1], Basis.SIZER, times[0][0], slowest))
 
 
-def _stepped_down(workload: Workload) -> bool:
-    eviction = workload.status.true(EVICTED)
-    return eviction is not None and eviction.reason == EvictionReason.STEPPING_DOWN
+def _grow_after(workload: Workload) -> float | None:
+    """To grow into a size that found no nodes costs a whole timeout, so each try comes twice as late as the last."""
+    annotations, stats = workload.metadata.annotations, workload.status.scheduling_stats
+    evictions = stats.evictions if stats and resizing.STEPPED_DOWN in annotations else []
+    timeouts = sum(entry.count for entry in evictions if entry.reason == EvictionReason.PODS_READY_TIMEOUT)
+    pause = _RETRY_LARGER_SECONDS << min(timeouts - 1, 10) if timeouts else 0
+    return None if (usual := resizing.grow_after(annotations)) is None else max(usual, pause)

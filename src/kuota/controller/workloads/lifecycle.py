@@ -178,6 +178,9 @@ def _await_pods(update: StatusUpdate, since: float, settings: WaitForPodsReady |
     strategy, state = settings.requeuing_strategy, update.status.requeue_state
     retries = (state.count or 0) if state else 0
     message = f"its pods were not ready within {render_duration(timeout)}"
+    if unschedulable := update.workload.unschedulable:
+        cause_only = unschedulable.message.partition("\n")[0].removesuffix(".")
+        message += f" ({cause_only})"
     if strategy.backoff_limit_count is not None and retries >= strategy.backoff_limit_count:
         update.deactivate("RequeuingLimitExceeded", f"{message}, after {retries} retries")
     else:

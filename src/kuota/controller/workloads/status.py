@@ -24,6 +24,7 @@ from kuota.api.workload import (
     PREEMPTED,
     QUOTA_RESERVED,
     REQUEUED,
+    UNSCHEDULABLE,
     WAITING_FOR_REPLACEMENTS,
     Admission,
     CheckState,
@@ -99,6 +100,7 @@ class StatusUpdate:
             self.set(BACKFILLED, True, BACKFILLED, "It passed a blocked Workload, which it is expected not to delay")
         elif self.status.true(BACKFILLED):
             self.set(BACKFILLED, False, QUOTA_RESERVED, "It got its quota in its turn")
+        self._drop(UNSCHEDULABLE)
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")
@@ -165,14 +167,24 @@ class StatusUpdate:
     def report_readiness(self, ready: bool, stage: int = 0) -> None:
         """A new stage starts the condition afresh. A stage counts once, so a pod that flaps buys no time."""
         if stage > self.stage:
-            self.status.conditions = [c for c in self.status.conditions if c.type != PODS_READY]
+            self._drop(PODS_READY)
         old, stage = self.status.condition(PODS_READY), max(stage, self.stage)
         was_ready = old is not None and old.reason in ("Started", "Recovered", "WaitForRecovery")
         so_far = f" (stage {stage + 1})" if stage else ""
         if ready and not self.status.true(PODS_READY):
             self.set(PODS_READY, True, "Recovered" if was_ready else "Started", _READY + so_far)
         elif not ready:
-            self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", _NOT_READY + so_far)
+            why = cause.message if (cause := self.status.true(UNSCHEDULABLE)) else _NOT_READY
+            self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", why + so_far)
+
+    def report_unschedulable(self, message: str) -> None:
+        """Without a message, every pod has found a node."""
+        if message:
+            self.set(UNSCHEDULABLE, True, UNSCHEDULABLE, message)
+        else:
+            self._drop(UNSCHEDULABLE)
+        if self.status.condition(PODS_READY) and not self.status.true(PODS_READY):
+            self.report_readiness(False)
 
     @property
     def stage(self) -> int:
@@ -236,6 +248,8 @@ class StatusUpdate:
         self.set(REQUEUED, at_once, eviction.reason, eviction.message)
         if self.status.condition(PODS_READY):
             self.set(PODS_READY, False, "WaitForStart", _NOT_READY)
+        if eviction.reason != EvictionReason.PODS_READY_TIMEOUT:  # Otherwise it is why the job comes back smaller.
+            self._drop(UNSCHEDULABLE)
         if self.status.true(resizing.CONDITION):
             self.set(resizing.CONDITION, False, "Restored", "It is back at the size that it asked for")
 
@@ -250,10 +264,14 @@ class StatusUpdate:
 
     def finish(self, reason: str, message: str) -> None:
         self.set(FINISHED, True, reason, message[:1024])
+        self._drop(UNSCHEDULABLE)
 
     @property
     def past_execution(self) -> int:
         return self.status.accumulated_past_execution_time_seconds or 0
+
+    def _drop(self, kind: str) -> None:
+        self.status.conditions = [condition for condition in self.status.conditions if condition.type != kind]
 
     def _reset(self, check: CheckState) -> CheckState:
         if check.state == "Pending":
