@@ -731,6 +731,7 @@ rules:
   - insight.kuota.dev
   resources:
   - clusteroverviews
+  - nodeoverviews
   verbs:
   - get
 ---

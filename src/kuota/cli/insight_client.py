@@ -20,14 +20,24 @@ from kuota.api.resources import EVENTS, WORKLOADS
 from kuota.api.workload import QUOTA_RESERVED, Workload
 from kuota.cli import lookup, runtime
 from kuota.insight import record
-from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, EXPLANATIONS, OVERVIEWS, PREVIEWS, Explanation, Overview
+from kuota.insight.answers import (
+    CLUSTER_OVERVIEWS,
+    CURRENT,
+    EXPLANATIONS,
+    NODE_OVERVIEWS,
+    OVERVIEWS,
+    PREVIEWS,
+    Explanation,
+    NodeOverview,
+    Overview,
+)
 from kuota.kube.client import ApiError, Client
 from kuota.kube.retry import COMMAND, retry
 
 if TYPE_CHECKING:
     from kuota.controller.explain.observer import Observer
 
-A = TypeVar("A", Explanation, Overview)
+A = TypeVar("A", Explanation, Overview, NodeOverview)
 _LEADER_ATTEMPTS = 17
 _ONLY_RECORDED = "No kuota controller answers, and you may not list the queues, so this is what the Workload records."
 
@@ -72,6 +82,16 @@ class InsightClient:
             return json.decode(await self._from_leader("GET", path, params=params), type=Overview)
         observer = await self._observe()
         return _noted(await (await observer.insight()).overview(namespace, search, limit), observer.note)
+
+    async def nodes(self, within: str, limit: int) -> NodeOverview:
+        if await self._controller_answers():
+            path, params = NODE_OVERVIEWS.path("", CURRENT), {"within": within, "limit": str(limit)}
+            return json.decode(await self._from_leader("GET", path, params=params), type=NodeOverview)
+        observer = await self._observe()
+        if observer.nodes_refused:
+            raise observer.nodes_refused
+        answer = (await observer.insight()).nodes(within, limit)
+        return _noted(answer, f"{answer.note} {observer.note}".strip())
 
     async def explain(self, namespace: str, reference: str) -> Explanation:
         resource, name = lookup.parse_reference(reference)

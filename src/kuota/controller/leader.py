@@ -8,9 +8,9 @@ from kuota.controller.budgets.billing import Billing
 from kuota.controller.checks.multicluster.dispatcher import Dispatcher
 from kuota.controller.cluster.events import Events
 from kuota.controller.components import Components
+from kuota.controller.explain.unschedulable import UnschedulablePods
 from kuota.controller.jobs.reconciler import JobReconciler
 from kuota.controller.pods.unadmitted_jobs import UnadmittedJobs
-from kuota.controller.explain.unschedulable import UnschedulablePods
 from kuota.controller.queues.reconciler import QueueReconciler
 from kuota.controller.topology.node_sync import NodeSync
 from kuota.controller.topology.reconciler import PlacementReconciler

@@ -1,6 +1,7 @@
 // Everything from the cluster reaches the page as a text node, never as markup.
 
 const REFRESH_MS = 2000;
+const NODES_REFRESH_MS = 6000; // The controller counts every node for an answer.
 const PATIENCE_MS = 20000;
 const THEMES = ["auto", "light", "dark"];
 const $ = (id) => document.getElementById(id);
@@ -9,6 +10,8 @@ let latest = null; // the last reply about the overview
 let updated = null;
 let turn = 0; // A reply to any but the newest request is dropped.
 let timer;
+let within = ""; // the path of the domain that the nodes' section shows
+let nodesTimer;
 
 function element(name, ...children) {
   const [tag, ...classes] = name.split(".");
@@ -65,15 +68,70 @@ function startText(start, now) {
   return seconds(start.time) > now ? `in ${span(seconds(start.time) - now)}` : "any moment";
 }
 
-function bar({ resource, nominal, used, borrowed, lent }) {
-  const parts = { own: used - borrowed, borrowed, lent, idle: Math.max(nominal, used, 1) - used - lent };
+function bar(parts, resource, figures, prefix = "") {
+  const whole = Object.values(parts).reduce((sum, units) => sum + units) || 1;
   const pieces = Object.entries(parts).map(([name, units]) => {
     const piece = element(`span.${name}`);
-    piece.style.flexGrow = (1000 * units) / Math.max(nominal, used, 1);
+    piece.style.flexGrow = (1000 * units) / whole;
     return piece;
   });
-  const label = Object.entries({ used, nominal, borrowed, lent }).map(([k, n]) => `${k} ${amount(resource, n)}`);
-  return withAttributes(element("div.bar", pieces), { role: "img", "aria-label": label.join(", "), title: label.join(", ") });
+  const label = prefix + Object.entries(figures).map(([k, n]) => `${k} ${amount(resource, n)}`).join(", ");
+  return withAttributes(element("div.bar", pieces), { role: "img", "aria-label": label, title: label });
+}
+
+function quotaBar({ resource, nominal, used, borrowed, lent }) {
+  const parts = { own: used - borrowed, borrowed, lent, idle: Math.max(nominal, used, 1) - used - lent };
+  return bar(parts, resource, { used, nominal, borrowed, lent });
+}
+
+function domainBar({ name, resource, allocatable, used, free, stranded }) {
+  const unavailable = Math.max(0, allocatable - used - free);
+  return bar({ own: used, stranded, unavailable, idle: free - stranded }, resource, { used, free, stranded, unavailable }, `${name}: `);
+}
+
+const domainLink = (text, path) => withAttributes(element("button.link", text), { type: "button", "data-path": path });
+
+// The nodes of a rack are drawn in its row, unless the rack is all that is shown.
+function domainRows(domain, depth) {
+  const { resource, children } = domain;
+  const inline = depth > 0 && children[0]?.level === "node";
+  const opens = children.length > 0 || domain.unlisted > 0;
+  const name = element("td", opens ? domainLink(domain.name, domain.path) : domain.name, element("span.quiet", ` ${domain.level}`));
+  name.style.paddingLeft = `${3 + 18 * depth}px`;
+  const down = domain.nodes - domain.schedulable;
+  const row = element(
+    "tr",
+    name,
+    element("td.number", down > 0 && element("span.loan.bad", `${number(down)} down\u2003`), number(domain.nodes)),
+    element("td", inline ? element("div.rack", children.map(domainBar)) : domainBar(domain)),
+    element("td.number", `${amount(resource, domain.used)} / ${amount(resource, domain.allocatable)}`, !depth && element("span.quiet", ` ${resource}`)),
+    element("td.number", amount(resource, domain.free)),
+    element("td.number", number(domain.stranded)),
+  );
+  const more = withAttributes(element("td.quiet", `and ${number(domain.unlisted)} more, with no more stranded than these`), { colspan: 6 });
+  const cut = children.length > 0 && domain.unlisted > 0 ? [element("tr", more)] : [];
+  return [row, ...(inline ? [] : children.flatMap((child) => domainRows(child, depth + 1))), ...cut];
+}
+
+async function refreshNodes() {
+  clearTimeout(nodesTimer);
+  const asked = within;
+  const reply = document.hidden || jobInAddress() ? {} : await ask(`api/nodes?within=${encodeURIComponent(asked)}`);
+  if (asked !== within || reply.forbidden) return;
+  if (reply.error && within) return showNodes(""); // That part may be gone.
+  clearTimeout(nodesTimer);
+  nodesTimer = setTimeout(refreshNodes, NODES_REFRESH_MS);
+  if (!reply.nodes) return;
+  $("nodes").hidden = !reply.nodes.domains.length;
+  const names = within ? within.split("/") : [];
+  const steps = names.flatMap((name, index) => [element("span.quiet", " / "), domainLink(name, names.slice(0, index + 1).join("/"))]);
+  update($("within"), within ? [domainLink("All flavors", ""), ...steps] : []);
+  update($("domains"), reply.nodes.domains.flatMap((domain) => domainRows(domain, 0)));
+}
+
+function showNodes(path) {
+  within = path;
+  refreshNodes();
 }
 
 function branchRows(branch, resource, depth) {
@@ -83,7 +141,7 @@ function branchRows(branch, resource, depth) {
     .filter((quota) => quota.resource === resource)
     .map((quota) => [
       element("td.quiet", quota.flavor),
-      element("td", bar(quota)),
+      element("td", quotaBar(quota)),
       element(
         "td.number",
         quota.borrowed > 0 && element("span.loan.borrows", `borrows ${amount(resource, quota.borrowed)}\u2003`),
@@ -200,13 +258,16 @@ function report(trouble) {
 
 const jobInAddress = () => location.hash.match(/^#\/jobs\/([a-z0-9-]+\/[a-z0-9][a-z0-9.-]*)$/)?.[1];
 
+const ask = (path) =>
+  fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) })
+    .then((response) => response.json())
+    .catch(() => ({ error: "kuota dashboard does not answer. Is it still running?" }));
+
 async function refresh() {
   clearTimeout(timer);
   const [mine, job] = [++turn, jobInAddress()];
   const path = job ? `api/jobs/${job}` : `api/overview?search=${encodeURIComponent($("search").value.trim())}`;
-  const reply = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) })
-    .then((response) => response.json())
-    .catch(() => ({ error: "kuota dashboard does not answer. Is it still running?" }));
+  const reply = await ask(path);
   if (mine !== turn) return;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
   if (reply.overview) {
@@ -230,6 +291,7 @@ function route() {
     $("job-title").focus();
   }
   refresh();
+  refreshNodes();
 }
 
 function setTheme(theme) {
@@ -241,6 +303,7 @@ function setTheme(theme) {
 $("theme").addEventListener("click", () => {
   setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
 });
+$("nodes").addEventListener("click", ({ target }) => "path" in target.dataset && showNodes(target.dataset.path));
 $("resource").addEventListener("change", drawOverview);
 $("search").addEventListener("input", () => {
   clearTimeout(timer);

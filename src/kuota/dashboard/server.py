@@ -12,12 +12,14 @@ from msgspec import json
 from kuota.api.errors import KuotaError
 from kuota.api.names import is_dns_label, is_subdomain
 from kuota.api.times import parse_time
-from kuota.insight.answers import Explanation, Overview
+from kuota.insight.answers import Explanation, NodeOverview, Overview
+from kuota.kube.client import ApiError
 
 _SAMPLE_SECONDS = 2
 _ANSWER_SECONDS = 15
 _MOST_SAMPLES = 600
 _ROWS = 100
+_DOMAINS = 700
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -37,6 +39,8 @@ class Answers(Protocol):
     async def overview(self, namespace: str | None, search: str = "", limit: int = 100) -> Overview: ...
 
     async def explain(self, namespace: str, reference: str) -> Explanation: ...
+
+    async def nodes(self, within: str, limit: int) -> NodeOverview: ...
 
 
 class Sample(NamedTuple):
@@ -89,6 +93,13 @@ class _Dashboard:
             answer = await self._answers.overview(self._namespace, search, _ROWS)
         return _json({"overview": answer, "history": self._history.samples, "trouble": self._trouble})
 
+    async def nodes(self, request: web.Request) -> web.Response:
+        """One who may not see nodes gets a page without them."""
+        try:
+            return _json({"nodes": await self._answers.nodes(request.query.get("within", "")[:4096], _DOMAINS)})
+        except ApiError as error:
+            return _json({"error": str(error), "forbidden": error.status == 403})
+
     async def job(self, request: web.Request) -> web.Response:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         if not (is_dns_label(namespace) and is_subdomain(name)):
@@ -104,7 +115,11 @@ async def serve(answers: Answers, namespace: str | None, port: int, announce: Ca
     app = web.Application(middlewares=[_guard])
     app.add_routes([web.get(path, _file) for path in _FILES])
     app.add_routes(
-        [web.get("/api/overview", dashboard.overview), web.get("/api/jobs/{namespace}/{name}", dashboard.job)]
+        [
+            web.get("/api/overview", dashboard.overview),
+            web.get("/api/nodes", dashboard.nodes),
+            web.get("/api/jobs/{namespace}/{name}", dashboard.job),
+        ]
     )
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()

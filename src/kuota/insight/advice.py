@@ -1,6 +1,6 @@
 """What would start a waiting job. Each suggestion has started it in a dry run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 
 from kuota.api import quantity
@@ -14,10 +14,11 @@ from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.shapes import PodSetRequest, Shapes
 from kuota.scheduling.model.usage import FlavorResource, Usage
 from kuota.scheduling.model.workloads import WorkloadInfo
-from kuota.scheduling.reasons import NoRoom, Reason, Shortage, Vacating
+from kuota.scheduling.reasons import NoPlace, NoRoom, Reason, Shortage, Vacating, level_name
 from kuota.scheduling.view import RESERVED
 
 _MOST_CHOICES = 5  # of priority classes, and of LocalQueues
+_MOST_SIZES = 24
 
 
 class Adviser:
@@ -56,17 +57,14 @@ class Adviser:
         found = [self._elsewhere()]
         if not self._inadmissible:
             lacks = [lack for lack in reason.lacks if isinstance(lack, Shortage)] if isinstance(reason, NoRoom) else []
-            smaller = self._smaller(reason.pod_set, lacks) if isinstance(reason, NoRoom) and lacks else None
-            found = [smaller, *found, self._more_urgent(), self._more_quota(lacks)]
+            smaller = self._smaller(reason, lacks) if isinstance(reason, NoRoom) else None
+            found = [self._spread_wider(reason), smaller, *found, self._more_urgent(), self._more_quota(lacks)]
         return [advice for advice in found if advice]
 
     def _first(self, attempts: Iterable[tuple[WorkloadInfo, ClusterQueue | None, Advice]]) -> Advice | None:
         for info, edited, advice in attempts:
             if (outcome := self._dry_runs[info.local_queue].attempt(info, edited)).assignment:
-                advice.preempts = outcome.preempts
-                cost = f", by preempting {words.count(outcome.preempts, 'job')}" if outcome.preempts else ""
-                advice.text = f"It would start now {advice.text}{cost}."
-                return advice
+                return _worded(advice, outcome)
         return None
 
     def _elsewhere(self) -> Advice | None:
@@ -82,8 +80,26 @@ class Adviser:
             for value, name in self._classes
         )
 
-    def _smaller(self, pod_set: str, lacks: list[Shortage]) -> Advice | None:
+    def _spread_wider(self, reason: Reason | None) -> Advice | None:
         shape = self._info.shapes.listed[0]
+
+        def attempt(pod_set: str, level: str) -> tuple[WorkloadInfo, None, Advice]:
+            group = next((pods.topology.group for pods in shape if pods.name == pod_set and pods.topology), None)
+            relaxed = tuple(
+                pods._replace(topology=pods.topology._replace(required=None, preferred=level))
+                if pods.topology and (pods.name == pod_set or (group and pods.topology.group == group))
+                else pods
+                for pods in shape
+            )
+            who = f"pod set {pod_set}" if len(shape) > 1 else "it"
+            text = f"if {who} preferred one {level_name(level)} instead of requiring it"
+            advice = Advice(text, pod_set=pod_set, preferred_topology=level)
+            return self._info._replace(shapes=Shapes((relaxed,)), shrink_at=0), None, advice
+
+        return self._first(attempt(lack.pod_set, lack.level) for lack in _crowded(reason) if lack.level)
+
+    def _smaller(self, reason: NoRoom, lacks: list[Shortage]) -> Advice | None:
+        shape, pod_set = self._info.shapes.listed[0], reason.pod_set
         index = next((index for index, pods in enumerate(shape) if pods.name == pod_set), 0)
         asked = shape[index]
 
@@ -109,7 +125,15 @@ class Adviser:
 
         # What is free, then what it could take back from borrowers, then what it could take in its own queue.
         cuts = (pods for quota in (self._free, self._unused, self._nominal) for pods in _cuts(asked, lacks, quota))
-        return self._first(map(attempt, dict.fromkeys(cuts)))
+        untried, tried = [*cuts, *_cuts_for_nodes(asked, reason)], {asked}
+        while untried and len(tried) <= _MOST_SIZES:
+            if (pods := untried.pop(0)) not in tried:
+                tried.add(pods)
+                info, _, advice = attempt(pods)
+                if (outcome := self._dry_runs[info.local_queue].attempt(info)).assignment:
+                    return _worded(advice, outcome)
+                untried[:0] = _cuts_for_nodes(pods, outcome.reason)  # There is quota for that, but no room.
+        return None
 
     def _more_quota(self, lacks: list[Shortage]) -> Advice | None:
         flavors = list(dict.fromkeys(lack.flavor for lack in lacks))[:_MOST_CHOICES]
@@ -130,6 +154,34 @@ class Adviser:
         return self._info, edited, Advice(text, nominal_quota={flavor: {r: n for (_, r), n in raised.items()}})
 
 
+def _worded(advice: Advice, outcome: Outcome) -> Advice:
+    advice.preempts = outcome.preempts
+    cost = f", by preempting {words.count(outcome.preempts, 'job')}" if outcome.preempts else ""
+    advice.text = f"It would start now {advice.text}{cost}."
+    return advice
+
+
+def _crowded(reason: Reason | None) -> list[NoPlace]:
+    lacks = reason.lacks if isinstance(reason, NoRoom) else ()
+    return [lack for lack in lacks if isinstance(lack, NoPlace) and not lack.vacating]
+
+
+def _cuts_for_nodes(asked: PodSetRequest, reason: Reason | None) -> Iterator[PodSetRequest]:
+    """As many pods as there is room for, or else pods as large as the emptiest node."""
+    for lack in (lack for lack in _crowded(reason) if lack.pod_set == asked.name):
+        if lack.room:
+            yield asked._replace(replicas=min(lack.room, asked.replicas))
+        elif lack.gpu and 0 < lack.most_on_a_node < lack.gpus_each:
+            yield _with_requests(asked, {lack.gpu: lack.most_on_a_node})
+
+
+def _with_requests(pods: PodSetRequest, most: Mapping[str, int]) -> PodSetRequest:
+    def cut(requests: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+        return tuple((name, min(units, most.get(name, units))) for name, units in requests)
+
+    return pods._replace(requests=cut(pods.requests), node_requests=pods.node_requests and cut(pods.node_requests))
+
+
 def _cuts(asked: PodSetRequest, lacks: list[Shortage], quota: Usage) -> Iterator[PodSetRequest]:
     """For each flavor, the most that `quota` allows. Fewer pods come before smaller ones."""
     each = {"pods": 1, **dict(asked.requests)}
@@ -143,8 +195,7 @@ def _cuts(asked: PodSetRequest, lacks: list[Shortage], quota: Usage) -> Iterator
         if (pods := min(free // each[name] for name, free in room.items()) if room else 0) >= 1:
             cuts.append(asked._replace(replicas=min(pods, asked.replicas)))
         elif all(free > 0 for free in room.values()):
-            requests = tuple((name, min(units, room.get(name, units))) for name, units in asked.requests)
-            cuts.append(asked._replace(replicas=1, requests=requests))
+            cuts.append(_with_requests(asked, room)._replace(replicas=1))
     ranked = sorted(cuts, key=lambda pods: (pods.requests == asked.requests, pods.replicas, _gpus(pods)))
     return (pods for pods in reversed(ranked) if pods != asked)
 

@@ -11,6 +11,7 @@ EXPLANATIONS = Resource(GROUP, VERSION, "Explanation", "explanations")  # named 
 PREVIEWS = Resource(GROUP, VERSION, "Preview", "previews")  # create one from a job's manifest
 OVERVIEWS = Resource(GROUP, VERSION, "Overview", "overviews")
 CLUSTER_OVERVIEWS = Resource(GROUP, VERSION, "ClusterOverview", "clusteroverviews", namespaced=False)
+NODE_OVERVIEWS = Resource(GROUP, VERSION, "NodeOverview", "nodeoverviews", namespaced=False)
 CURRENT = "current"  # the name of every overview
 MOST_ROWS = 10_000
 
@@ -83,6 +84,32 @@ class Overview(Answer):
     note: str = ""  # on where the answer came from
 
 
+class Domain(Answer):
+    """A flavor's nodes, a block or rack of them, or one node. Amounts are of GPUs, or of cpu in a flavor with none."""
+
+    level: str
+    name: str
+    path: str  # FLAVOR/BLOCK/RACK
+    nodes: int
+    schedulable: int  # how many of those are Ready, and not cordoned
+    resource: str
+    allocatable: int
+    used: int
+    free: int  # on schedulable nodes
+    stranded: int  # the part of `free` that is on nodes with GPUs in use
+    children: list["Domain"] = []
+    unlisted: int = 0  # how many more children it has
+
+
+class NodeOverview(Answer):
+    api_version: str = NODE_OVERVIEWS.api_version
+    kind: str = NODE_OVERVIEWS.kind
+    metadata: Metadata = field(default_factory=Metadata)
+    time: str = ""
+    domains: list[Domain] = []
+    note: str = ""
+
+
 class Holder(Answer):
     """One job, or all those of a ClusterQueue that the caller may not see."""
 
@@ -101,7 +128,7 @@ class Lack(Answer):
 
 
 class Advice(Answer):
-    """A change that started the job in a dry run. One of the four groups of fields is set."""
+    """A change that started the job in a dry run. One of the five groups of fields is set."""
 
     text: str
     preempts: int = 0
@@ -112,6 +139,7 @@ class Advice(Answer):
     # Or else:
     priority_class: str = ""
     local_queue: str = ""
+    preferred_topology: str = ""  # the level that `pod_set` now requires
     nominal_quota: dict[str, dict[str, str]] = {}  # by flavor and resource
 
 

@@ -11,7 +11,7 @@ from kuota.insight.answers import Explanation, Holder, Lack, Start
 from kuota.insight.view import ClusterView, in_order, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
-from kuota.scheduling.reasons import Behind, Inadmissible, NoRoom, Reason, Shortage, WaitCode
+from kuota.scheduling.reasons import Behind, Inadmissible, NoPlace, NoRoom, Reason, Shortage, WaitCode
 from kuota.scheduling.view import RESERVED, ClusterQueueState
 
 _MOST_NAMED = 5
@@ -120,6 +120,8 @@ class _WaitDetails:
         for lack in reason.lacks:
             if isinstance(lack, Shortage):
                 yield self._shortage(subject, queue, lack)
+            elif isinstance(lack, NoPlace):
+                yield str(lack) if subject == "It" else f"For its pod set {lack.pod_set}: {lack}"
             else:
                 yield f"{subject} {lack}"
         shortages = [lack for lack in reason.lacks if isinstance(lack, Shortage)]
@@ -129,6 +131,8 @@ class _WaitDetails:
             yield f"A job that it could preempt is within its protected run time for another {left}"
         elif possible := [lack for lack in shortages if lack.needed <= lack.ceiling]:
             yield _why_not_preempt(queue, possible, self._view.config.fair_sharing is not None)
+        elif any(isinstance(lack, NoPlace) and not (lack.never or lack.vacating) for lack in reason.lacks):
+            yield _never_preempts(queue) or "The jobs that it may preempt would not clear enough room on the nodes"
 
     def head(self, first: Entry) -> str:
         name = self._name(first.info) or "a job of another namespace"
@@ -208,12 +212,19 @@ def _why_not_borrow(queue: ClusterQueueState, lack: Shortage) -> str:
     return f"{told}, and a lendingLimit keeps idle quota in {words.listing(unlent[:_MOST_NAMED])}" if unlent else told
 
 
+def _never_preempts(queue: ClusterQueueState) -> str:
+    policy = queue.spec.preemption
+    if policy.within_cluster_queue != "Never" or (queue.parent and policy.reclaim_within_cohort != "Never"):
+        return ""
+    fields = "withinClusterQueue and reclaimWithinCohort are" if queue.parent else "withinClusterQueue is"
+    return f"It cannot preempt, because the queue's preemption.{fields} Never"
+
+
 def _why_not_preempt(queue: ClusterQueueState, lacks: list[Shortage], fair: bool) -> str:
     policy = queue.spec.preemption
     within, across = policy.within_cluster_queue, policy.reclaim_within_cohort if queue.parent else "Never"
-    if within == across == "Never":
-        fields = "withinClusterQueue and reclaimWithinCohort are" if queue.parent else "withinClusterQueue is"
-        return f"It cannot preempt, because the queue's preemption.{fields} Never"
+    if never := _never_preempts(queue):
+        return never
     may_borrow = policy.borrow_within_cohort.policy != "Never" or (fair and across != "Never")
     frs = {(lack.flavor, lack.resource): lack.needed for lack in lacks}
     if not may_borrow and all(needed > queue.nominal.get(fr, 0) for fr, needed in frs.items()):

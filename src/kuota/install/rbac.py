@@ -124,7 +124,7 @@ def _roles_for_people() -> list[Json]:
         *_rules(f"{_READ} {_WRITE}", _QUEUEING),
         pending("clusterqueues", "localqueues"),
         *asking,
-        insight("get", "clusteroverviews"),
+        insight("get", "clusteroverviews", "nodeoverviews"),
     ]
     user = [*_rules(_READ, [resources.LOCAL_QUEUES, resources.WORKLOADS]), pending("localqueues"), *asking]
     shared = [

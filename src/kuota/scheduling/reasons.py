@@ -131,8 +131,8 @@ class NoPlace(NamedTuple):
 
 
 def level_name(label: str) -> str:
-    """Such as "rack" for example.com/rack."""
-    return "node" if label == HOSTNAME else label.rpartition("/")[2]
+    """Such as "rack" for example.com/rack, or for example.com/topology-rack."""
+    return "node" if label == HOSTNAME else label.rpartition("/")[2].rpartition("topology-")[2]
 
 
 FlavorProblem = Shortage | Unsuitable | NoPlace

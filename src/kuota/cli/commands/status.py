@@ -17,21 +17,35 @@ from kuota.cli.options import (
 @checked_namespace_option
 @everywhere_option
 @click.option("-w", "--watch", "watching", is_flag=True, help="Keep it up to date.")
-@click.option("--limit", type=click.IntRange(0, 10_000), default=20, show_default=True, help="The most jobs to list.")
+@click.option("--nodes", is_flag=True, help="Show racks and nodes instead, with the GPUs that are stranded.")
+@click.option("--within", metavar="FLAVOR[/BLOCK[/RACK]]", default="", help="Like --nodes, for that part only.")
+@click.option("--limit", type=click.IntRange(0, 10_000), help="The most jobs (20), or racks and nodes (100), to list.")
 @data_option
 @kueue_config_option
 @cluster_options
 def command(
-    namespace: str | None, all_namespaces: bool, watching: bool, limit: int, output: str | None, **cluster: Any
+    namespace: str | None,
+    all_namespaces: bool,
+    watching: bool,
+    nodes: bool,
+    within: str,
+    limit: int | None,
+    output: str | None,
+    **cluster: Any,
 ) -> None:
     """Show the cohort tree, the quota that is used, borrowed and lent, and who waits."""
     from kuota.cli.insight_client import InsightClient, ask
     from kuota.cli.output import overview
 
     async def show(insight: InsightClient) -> None:
-        first = await insight.overview("" if all_namespaces else namespace, limit=limit)
+        async def fetch(namespace: str | None) -> overview.AnyOverview:
+            if nodes or within:
+                return await insight.nodes(within, 100 if limit is None else limit)
+            return await insight.overview(namespace, limit=20 if limit is None else limit)
+
+        first = await fetch("" if all_namespaces else namespace)
         if watching:
-            await overview.watch(first, lambda: insight.overview(first.metadata.namespace, limit=limit), output)
+            await overview.watch(first, lambda: fetch(first.metadata.namespace), output)
         else:
             overview.print_once(first, output)
 

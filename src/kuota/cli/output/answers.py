@@ -15,11 +15,12 @@ from kuota.api import quantity
 from kuota.api.times import parse_time
 from kuota.cli.output.terminal import printable
 from kuota.insight import words
-from kuota.insight.answers import Branch, Explanation, Overview, Quota, Row, Start
+from kuota.insight.answers import Branch, Domain, Explanation, NodeOverview, Overview, Quota, Row, Start
 
 _BAR_WIDTH = 20
 # Each part has a mark of its own, so that the bar reads without colour too.
 _PARTS = {"used": "green", "borrowed": "yellow", "lent": "cyan", "idle": "dim"}
+_NODE_PARTS = {"used": "green", "stranded": "yellow", "unavailable": "red", "free on idle nodes": "dim"}
 _BLOCK_MARKS, _ASCII_MARKS = "█▓▒·", "#+~."
 _STATE_STYLES = {"Running": "green", "WouldStart": "green", "Waiting": "yellow", "NotQueued": "red"}
 
@@ -28,7 +29,7 @@ def console() -> Console:
     return Console(highlight=False, emoji=False, markup=False)
 
 
-def as_data(answers: Sequence[Overview | Explanation], output: str) -> str:
+def as_data(answers: Sequence[Overview | NodeOverview | Explanation], output: str) -> str:
     document = answers[0] if len(answers) == 1 else {"apiVersion": "v1", "kind": "List", "items": answers}
     if output == "yaml":
         return yaml.safe_dump(json.decode(json.encode(document)), sort_keys=False).rstrip()
@@ -66,9 +67,7 @@ def overview_lines(answer: Overview, fancy: bool) -> list[Text]:
     rows = [row for tree in answer.trees for row in _branch_rows(tree, "", "", fancy)]
     if rows:
         header = ["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "", "USED", ""]
-        lines = _table(header, rows)
-        legend = [Text(f"{mark} {name}", _PARTS[name]) for name, mark in zip(_PARTS, _marks(fancy), strict=True)]
-        lines.append(Text("  ").join(legend))
+        lines = [*_table(header, rows), _legend(_PARTS, fancy)]
     else:
         lines = [
             _text(
@@ -90,12 +89,23 @@ def overview_lines(answer: Overview, fancy: bool) -> list[Text]:
     return lines + _note(answer.note)
 
 
+def node_lines(answer: NodeOverview, fancy: bool) -> list[Text]:
+    if not answer.domains:
+        return [_text(answer.note)]
+    rows = [row for domain in answer.domains for row in _domain_rows(domain, "", "", fancy)]
+    header = ["NAME", "LEVEL", "NODES", "RESOURCE", "", "USED", "FREE", "STRANDED", ""]
+    lines = [*_table(header, rows), _legend(_NODE_PARTS, fancy)]
+    if path := next(_unlisted(answer.domains), None):
+        lines.append(_text(f"For more, raise --limit, or look into one part: --within {path}", "dim"))
+    return lines + _note(answer.note)
+
+
 def draws_blocks(screen: Console) -> bool:
     return screen.is_terminal and (sys.stdout.encoding or "").lower().startswith("utf")
 
 
 def _branch_rows(branch: Branch, first: str, rest: str, fancy: bool) -> Iterator[list[Text]]:
-    tee, corner, stem = ("├─ ", "└─ ", "│  ") if fancy else ("|- ", "`- ", "|  ")
+    tee, corner, stem = _twigs(fancy)
     name = Text(first, "dim") + _text(branch.name, "not dim bold" if branch.kind == "Cohort" else "not dim")
     lead = [name, Text(f"{branch.running:,}"), Text(f"{branch.waiting:,}", "yellow" if branch.waiting else "")]
     blank = [Text(rest + stem if branch.children else rest, "dim"), Text(), Text()]
@@ -106,7 +116,7 @@ def _branch_rows(branch: Branch, first: str, rest: str, fancy: bool) -> Iterator
             for verb, n in (("borrows", quota.borrowed), ("lends", quota.lent))
             if n
         ]
-        cells = [_text(quota.flavor), _text(quota.resource), _bar(quota, fancy), Text(f"{used}/{nominal}")]
+        cells = [_text(quota.flavor), _text(quota.resource), _quota_bar(quota, fancy), Text(f"{used}/{nominal}")]
         yield [*lead, *cells, Text(", ".join(loans), "yellow" if quota.borrowed else "cyan")]
         lead = blank
     if branch.inactive or not branch.quotas:
@@ -114,6 +124,39 @@ def _branch_rows(branch: Branch, first: str, rest: str, fancy: bool) -> Iterator
     for child in branch.children:
         last = child is branch.children[-1]
         yield from _branch_rows(child, rest + (corner if last else tee), rest + ("   " if last else stem), fancy)
+
+
+def _domain_rows(domain: Domain, first: str, rest: str, fancy: bool) -> Iterator[list[Text]]:
+    tee, corner, stem = _twigs(fancy)
+    used, whole, free = (_amount(domain.resource, n) for n in (domain.used, domain.allocatable, domain.free))
+    unavailable = max(0, domain.allocatable - domain.used - domain.free)
+    down = domain.nodes - domain.schedulable
+    yield [
+        Text(first, "dim") + _text(domain.name, "not dim" if first else "not dim bold"),
+        _text(domain.level),
+        Text(f"{domain.nodes:,}"),
+        _text("" if first else domain.resource),
+        _bar((domain.used, domain.stranded, unavailable, domain.free - domain.stranded), _NODE_PARTS, fancy),
+        Text(f"{used}/{whole}"),
+        Text(free),
+        Text(f"{domain.stranded:,}", "yellow" if domain.stranded else ""),
+        Text(f"{words.count(down, 'node')} not ready or cordoned" if down else "", "red"),
+    ]
+    for child in domain.children:
+        last = child is domain.children[-1]
+        yield from _domain_rows(child, rest + (corner if last else tee), rest + ("   " if last else stem), fancy)
+
+
+def _unlisted(domains: list[Domain]) -> Iterator[str]:
+    """The paths of those that have more in them than is shown, the narrowest first."""
+    for domain in domains:
+        yield from _unlisted(domain.children)
+        if domain.unlisted:
+            yield domain.path
+
+
+def _twigs(fancy: bool) -> tuple[str, str, str]:
+    return ("├─ ", "└─ ", "│  ") if fancy else ("|- ", "`- ", "|  ")
 
 
 def _amount(resource: str, units: int) -> str:
@@ -126,11 +169,18 @@ def _marks(fancy: bool) -> str:
     return _BLOCK_MARKS if fancy else _ASCII_MARKS
 
 
-def _bar(quota: Quota, fancy: bool) -> Text:
-    whole = max(quota.nominal, quota.used, 1)
-    amounts = (quota.used - quota.borrowed, quota.borrowed, quota.lent, whole - quota.used - quota.lent)
-    bar, so_far = Text(), 0
-    for amount, mark, style in zip(amounts, _marks(fancy), _PARTS.values(), strict=True):
+def _legend(parts: dict[str, str], fancy: bool) -> Text:
+    return Text("  ").join(Text(f"{mark} {name}", parts[name]) for name, mark in zip(parts, _marks(fancy), strict=True))
+
+
+def _quota_bar(quota: Quota, fancy: bool) -> Text:
+    idle = max(quota.nominal, quota.used, 1) - quota.used - quota.lent
+    return _bar((quota.used - quota.borrowed, quota.borrowed, quota.lent, idle), _PARTS, fancy)
+
+
+def _bar(amounts: tuple[int, ...], parts: dict[str, str], fancy: bool) -> Text:
+    bar, so_far, whole = Text(), 0, max(sum(amounts), 1)
+    for amount, mark, style in zip(amounts, _marks(fancy), parts.values(), strict=True):
         so_far += amount
         end = (so_far * _BAR_WIDTH + whole - 1) // whole  # rounded up
         bar.append(mark * (end - len(bar)), style)

@@ -22,7 +22,8 @@ from kuota.controller.jobs.workload_builder import WorkloadBuilder
 from kuota.controller.queues.default_queues import default_labels
 from kuota.insight import record, words
 from kuota.insight.advice import Adviser
-from kuota.insight.answers import Explanation, Overview
+from kuota.insight.answers import Explanation, NodeOverview, Overview
+from kuota.insight.nodes import node_overview
 from kuota.insight.overview import overview
 from kuota.insight.view import ClusterView
 from kuota.insight.waiting import explain_start, explain_wait, local_queues_in, start_of
@@ -32,7 +33,7 @@ from kuota.jobs.pods import Pod
 from kuota.jobs.registry import Frameworks
 from kuota.jobs.serving import Deployment
 from kuota.scheduling.forecast import Estimate
-from kuota.scheduling.reasons import WaitCode
+from kuota.scheduling.reasons import NoRoom, Reason, WaitCode
 
 # No estimate foresees the end of these waits.
 _OPEN_ENDED = (
@@ -76,6 +77,10 @@ class Explainer:
             row.start = start_of(estimates.get(f"{row.namespace}/{row.workload}"))
         return answer
 
+    def nodes(self, within: str, limit: int) -> NodeOverview:
+        view = self._view()
+        return node_overview(view.scheduler, view.now, within, limit)
+
     async def explain(self, namespace: str, name: str, see_all: bool) -> Explanation | None:
         """None if there is no such Workload."""
         workloads = self._caches.workloads
@@ -90,10 +95,15 @@ class Explainer:
                 return record.from_status(workload, view.now)
             if entry.reserved:
                 return explain_start(workload, entry.reserved, 0)
-            reason = view.scheduler.reason(workload.metadata.uid)
-            answer = explain_wait(view, workload, entry.info, reason, see_all)
-            answer.advice = await asyncio.to_thread(Adviser(view, entry.info).advise, reason)
-        if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+            info, reason = entry.info, view.scheduler.reason(workload.metadata.uid)
+            adviser = Adviser(view, info)
+            if reason and reason.code is WaitCode.TOPOLOGY_PLACEMENT_FAILED:
+                # Smaller jobs may have taken more of the nodes since its turn.
+                now = (await asyncio.to_thread(adviser.as_it_is)).reason
+                reason, view = now if isinstance(now, NoRoom) else reason, self._view()
+            answer = explain_wait(view, workload, info, reason, see_all)
+            answer.advice = await asyncio.to_thread(adviser.advise, reason)
+        if _foreseeable(answer, reason):
             answer.start = start_of((await self._estimates([answer.cluster_queue])).get(workload.metadata.key))
         return answer
 
@@ -125,7 +135,7 @@ class Explainer:
                 return explain_start(workload, outcome.assignment, outcome.preempts)
             answer = explain_wait(self._view(), workload, info, outcome.reason, see_all)
             answer.advice = await asyncio.to_thread(adviser.advise, outcome.reason)
-            if answer.cluster_queue and answer.reason not in _OPEN_ENDED:
+            if _foreseeable(answer, outcome.reason):
                 answer.start = start_of(await asyncio.to_thread(adviser.estimate))
             return answer
 
@@ -182,3 +192,7 @@ class Explainer:
             caches.local_queues.items,
             caches.workload_priorities.items,
         )
+
+
+def _foreseeable(answer: Explanation, reason: Reason | None) -> bool:
+    return bool(answer.cluster_queue) and answer.reason not in _OPEN_ENDED and not (reason and reason.hopeless)

@@ -52,6 +52,7 @@ class Observer:
         self._built_at = 0.0
         self._building = asyncio.Lock()
         self.note = "Worked out in the client, read-only, because no kuota controller answers."
+        self.nodes_refused: ApiError | None = None
         client.before_write = _refuse_to_write
 
     async def start(self, follow: bool) -> None:

@@ -8,7 +8,15 @@ from kuota.api.meta import Model
 from kuota.api.resources import WORKLOADS
 from kuota.controller.explain.explainer import Explainer
 from kuota.controller.serving.aggregated import Call, Route
-from kuota.insight.answers import CLUSTER_OVERVIEWS, CURRENT, EXPLANATIONS, MOST_ROWS, OVERVIEWS, PREVIEWS
+from kuota.insight.answers import (
+    CLUSTER_OVERVIEWS,
+    CURRENT,
+    EXPLANATIONS,
+    MOST_ROWS,
+    NODE_OVERVIEWS,
+    OVERVIEWS,
+    PREVIEWS,
+)
 from kuota.kube.client import ApiError
 
 
@@ -32,16 +40,24 @@ def insight_routes(insight: Explainer) -> list[Route]:
         return to_json(await insight.preview(call.namespace, job, await call.may("list", WORKLOADS)))
 
     async def overview(call: Call) -> Json:
-        if call.name != CURRENT:
-            raise ApiError(404, f"the only overview is named {CURRENT}")
-        limit = call.query.get("limit", "100")
-        if not (limit.isdecimal() and len(limit) < 9 and int(limit) <= MOST_ROWS):
-            raise InvalidError(f"limit must be a whole number from 0 to {MOST_ROWS}")
-        return to_json(await insight.overview(call.namespace, call.query.get("search", ""), int(limit)))
+        return to_json(await insight.overview(call.namespace, call.query.get("search", ""), _overview_limit(call)))
+
+    async def nodes(call: Call) -> Json:
+        return to_json(insight.nodes(call.query.get("within", ""), _overview_limit(call)))
 
     return [
         Route(EXPLANATIONS, "get", explain),
         Route(PREVIEWS, "create", preview),
         Route(OVERVIEWS, "get", overview),
         Route(CLUSTER_OVERVIEWS, "get", overview),
+        Route(NODE_OVERVIEWS, "get", nodes),
     ]
+
+
+def _overview_limit(call: Call) -> int:
+    if call.name != CURRENT:
+        raise ApiError(404, f"the only overview is named {CURRENT}")
+    limit = call.query.get("limit", "100")
+    if not (limit.isdecimal() and len(limit) < 9 and int(limit) <= MOST_ROWS):
+        raise InvalidError(f"limit must be a whole number from 0 to {MOST_ROWS}")
+    return int(limit)
