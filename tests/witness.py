@@ -84,7 +84,7 @@ def reserved(workload):
     return holds("QuotaReserved")(workload) and not holds("Finished")(workload)
 
 
-def _peak(spans):
+def peak(spans):
     steps = sorted(step for start, end, n in spans for step in ((start.version, n), (end.earliest, -n)))
     return max(accumulate(n for _, n in steps), default=0)
 
@@ -114,7 +114,7 @@ class Witness:
     @property
     def peak_running(self):
         """The most GPUs that pods had at once."""
-        return _peak((run.start, run.end, run.gpus) for run in self.runs())
+        return peak((run.start, run.end, run.gpus) for run in self.runs())
 
     @property
     def peak_reserved(self):
@@ -123,7 +123,7 @@ class Witness:
             return sum(int(pods.get("resourceUsage", {}).get(GPU, 0)) for pods in assigned)
 
         spans = (span for workload in self.histories("Workload") for span in workload.spans(reserved))
-        return _peak((start, end, gpus(start.obj)) for start, end in spans)
+        return peak((start, end, gpus(start.obj)) for start, end in spans)
 
     @property
     def starts(self):

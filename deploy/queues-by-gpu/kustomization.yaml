@@ -1,4 +1,5 @@
-# The starter queues, with their 8 GPUs split between two models. A job gets the first that has room.
+# The starter queues, with their 8 GPUs split between two models. A job gets the first flavor that has room.
+# There is one resource group, since a pod's CPUs, memory and GPUs are all on one node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -12,17 +13,20 @@ patches:
         name: main
       spec:
         resourceGroups:
-          - coveredResources: [cpu, memory]
+          - coveredResources: [cpu, memory, nvidia.com/gpu]
             flavors:
-              - name: default-flavor
+              - name: no-gpu
                 resources:
                   - {name: cpu, nominalQuota: "48"}
                   - {name: memory, nominalQuota: 192Gi}
-          - coveredResources: [nvidia.com/gpu]
-            flavors:
+                  - {name: nvidia.com/gpu, nominalQuota: "0"}
               - name: a100
                 resources:
+                  - {name: cpu, nominalQuota: "48"}
+                  - {name: memory, nominalQuota: 192Gi}
                   - {name: nvidia.com/gpu, nominalQuota: "4"}
               - name: h100
                 resources:
+                  - {name: cpu, nominalQuota: "48"}
+                  - {name: memory, nominalQuota: 192Gi}
                   - {name: nvidia.com/gpu, nominalQuota: "4"}

@@ -29,6 +29,8 @@ def test_the_demo_tells_its_story():
     states = lambda job: re.findall(rf"^  {job} +(\d) GPUs  (\w+)", done.stdout, re.MULTILINE)
     assert [state for _, state in states("tune-granite")] == ["Running", "Stopping", "Waiting", "Running", "Finished"]
     assert (states("tune-qwen")[0], states("tune-qwen")[-1]) == (("4", "Shrunk"), ("8", "Running"))
+    assert re.search(r"pretrain .*Waiting .*12 GPUs are free in flavor racked, but no node has 8", done.stdout)
+    assert re.search(r"pretrain .*Running +On simulated-", done.stdout)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])

@@ -6,6 +6,7 @@ import time
 from msgspec import json
 from msgspec.structs import replace
 
+from kuota.api.resources import PODS
 from kuota.api.times import render_time
 from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_loop import SchedulerLoop
@@ -17,10 +18,17 @@ from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
 from kuota.controller.explain.explainer import Explainer
+from kuota.controller.pods.account import PodAccount
+from kuota.controller.pods.queued_pod import QueuedPod
 from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.node_caches import NodeCaches
+from kuota.controller.topology.node_sync import NodeSync
+from kuota.controller.topology.placed_pods import PlacedPods
 from kuota.controller.workloads.status import StatusUpdate
 from kuota.jobs.registry import frameworks_of
+from kuota.kube.informer import Informer
 from kuota.scheduling.model.decisions import Admit, Preempt
 from kuota.scheduling.model.requests import RequestCalculator
 from tests.builders import kueue, workload
@@ -36,12 +44,15 @@ class World:
         jobs = JobStore(None, self._config, frameworks, Discovery(None, None))
         self.sizing, calculator = Sizing(self.caches), RequestCalculator(self._config.resources)
         pins = PinPlugin(WorkerClusters(None, self._config, self.caches, []))
-        plugins = [ResizingPlugin(self.caches, self.sizing, calculator), pins]
+        self._nodes = nodes = NodeCaches(None)
+        placements = PlacementPlugin(calculator, nodes, PlacedPods(PodAccount(), nodes))
+        plugins = [ResizingPlugin(self.caches, self.sizing, calculator), pins, placements]
         self.sync = SchedulerSync(self._config, SchedulerLoop(self._config), self.caches, jobs, calculator, plugins)
         self.sync.loop.on_cycle.add(self._on_cycle)
         scope = Scope(None, self._config, frameworks, self.caches, jobs)
         self.insight = Explainer(self._config, frameworks, self.caches, jobs, scope, self.sync, patience=None)
         self._loop.run_until_complete(self.sync.load())
+        NodeSync(nodes, self.caches.topologies, Informer(None, PODS, QueuedPod), placements, self.sync).start()
         self._version = 0
         self.slow = False  # whether victims never stop
         self.apply(kueue("ResourceFlavor", "plain"))
@@ -58,7 +69,7 @@ class World:
         self._loop.close()
 
     def apply(self, obj, namespace=""):
-        informer = next(i for i in self.caches.informers if i.resource.kind == obj["kind"])
+        informer = next(i for i in (*self.caches.informers, self._nodes.nodes) if i.resource.kind == obj["kind"])
         self._version += 1
         meta = {"namespace": namespace, "uid": obj["metadata"]["name"], "creationTimestamp": render_time(time.time())}
         old = informer.get(namespace, obj["metadata"]["name"])

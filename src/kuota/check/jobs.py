@@ -13,7 +13,7 @@ from kuota.api.pods import LimitRange, RuntimeClass
 from kuota.api.queues import ClusterQueue, LocalQueue, ResourceFlavor
 from kuota.api.validation import pod_set_problems
 from kuota.api.workload import PodSet, Workload, WorkloadSpec
-from kuota.check.dry_run import DryRun
+from kuota.check.dry_run import DryRun, lacks_nodes
 from kuota.check.findings import Finding, Item
 from kuota.check.inventory import Inventory
 from kuota.check.objects import Read
@@ -160,7 +160,9 @@ class JobChecker:
             return
         source = inventory.find("ClusterQueue", name)
         where = f" (the queue is at {source.item.place})" if source and not source.item.live else ""
-        if inventory.complete("ClusterQueue") or self._generous_dry_run.why_not(name, shapes):
+        if lacks_nodes(reason) and not inventory.complete("Node"):
+            yield item.warning(f"cannot start on the nodes that were read. {reason}{where}", _QUEUE_FIELD)
+        elif inventory.complete("ClusterQueue") or self._generous_dry_run.why_not(name, shapes):
             yield item.error(f"can never start. {reason}{where}", _QUEUE_FIELD)
         else:
             unless = f"unless cohort {queue.spec.cohort_name} has more quota than these files show"

@@ -11,6 +11,7 @@ from kuota.api.errors import InvalidError
 from kuota.api.multicluster import MultiKueueConfig
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kuota.api.resizing import is_gpu
+from kuota.api.topology import Topology
 from kuota.check.findings import Finding, Item
 from kuota.check.inventory import Inventory
 from kuota.check.objects import Node
@@ -34,6 +35,9 @@ def references(inventory: Inventory) -> Iterator[Reference]:
         field = "spec.admissionChecks" if in_old_field else "spec.admissionChecksStrategy.admissionChecks"
         for index, rule in enumerate(queue.spec.checks):
             yield Reference(item, f"{field}[{index}]", "AdmissionCheck", rule.name)
+    for item, placed in inventory.all(ResourceFlavor):
+        if placed.spec.topology_name:
+            yield Reference(item, "spec.topologyName", "Topology", placed.spec.topology_name)
     for item, local in inventory.all(LocalQueue):
         if local.spec.cluster_queue:
             yield Reference(item, "spec.clusterQueue", "ClusterQueue", local.spec.cluster_queue)
@@ -56,6 +60,7 @@ def queue_findings(inventory: Inventory) -> Iterator[Finding]:
         for finding in (*not_opted_in(inventory, item), *shut_out(inventory, item, local)):
             yield finding._replace(severity="warning")
     yield from _capacity_findings(inventory)
+    yield from _unlabelled_nodes(inventory)
 
 
 def not_opted_in(inventory: Inventory, item: Item) -> Iterator[Finding]:
@@ -115,6 +120,16 @@ def _capacity_findings(inventory: Inventory) -> Iterator[Finding]:
                     f" queues, above the capacity of its nodes, {quantity.render(resource, capacity)}",
                     field,
                 )
+
+
+def _unlabelled_nodes(inventory: Inventory) -> Iterator[Finding]:
+    for item, flavor in inventory.all(ResourceFlavor):
+        topology, wanted = inventory.get(Topology, flavor.spec.topology_name or ""), flavor.spec.node_labels.items()
+        own = [node.metadata for _, node in inventory.all(Node) if wanted <= node.metadata.labels.items()]
+        for level in topology.levels if topology else ():
+            if lacking := sorted(node.name for node in own if level not in node.labels):
+                which = f"{len(lacking)} of its {len(own)} nodes, such as {lacking[0]}"
+                yield item.warning(f"nothing is placed on {which}, for lack of the label {level}", "spec.topologyName")
 
 
 def _allocatable(node: Node, resource: str) -> int:

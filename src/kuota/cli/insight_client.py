@@ -88,9 +88,10 @@ class InsightClient:
             path, params = NODE_OVERVIEWS.path("", CURRENT), {"within": within, "limit": str(limit)}
             return json.decode(await self._from_leader("GET", path, params=params), type=NodeOverview)
         observer = await self._observe()
+        insight = await observer.insight()
         if observer.nodes_refused:
             raise observer.nodes_refused
-        answer = (await observer.insight()).nodes(within, limit)
+        answer = insight.nodes(within, limit)
         return _noted(answer, f"{answer.note} {observer.note}".strip())
 
     async def explain(self, namespace: str, reference: str) -> Explanation:

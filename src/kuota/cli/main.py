@@ -17,7 +17,7 @@ COMMANDS = {
     "completion": "Print a completion script. Use it as: source <(kuota completion bash)",
     "create": "Create a ClusterQueue (cq), LocalQueue (lq) or ResourceFlavor (rf).",
     "dashboard": "Serve a live, read-only web page on this machine.",
-    "demo": "Watch jobs queue for 8 GPUs on a local cluster.",
+    "demo": "Watch jobs queue for GPUs on a local cluster.",
     "explain": "Say why a job waits and what would start it, or how it runs.",
     "install": "Install or upgrade kuota in a cluster.",
     "list": "List queues, flavors, Workloads or a job's pods.",

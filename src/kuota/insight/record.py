@@ -19,9 +19,10 @@ from kuota.api.workload import (
 )
 from kuota.insight import words
 from kuota.insight.answers import Explanation, Moment, State
-from kuota.scheduling.reasons import WaitCode
+from kuota.scheduling.reasons import WaitCode, level_name
 
 _MOST_MOMENTS = 200
+_MOST_PLACES = 8
 _NO_FULL_STOP = ("'", " -", ":")  # the ends of commands, and of the line before them
 
 
@@ -158,7 +159,9 @@ def _holding_headline(workload: Workload, now: float) -> str:
         return f"holds {held}, but has had pods without a node for {words.span(now - stuck.since)}"
     if admitted := workload.status.true(ADMITTED):
         return f"has run {words.span(now - admitted.since)} with {held}"
-    return f"holds {held}, and waits for its admission checks"
+    checked = all(check.state == "Ready" for check in workload.status.admission_checks)
+    awaited = "room on the nodes" if checked and workload.status.admission.awaits_placement else "its admission checks"
+    return f"holds {held}, and waits for {awaited}"
 
 
 def _holding_details(workload: Workload) -> Iterator[str]:
@@ -177,12 +180,28 @@ def _holding_details(workload: Workload) -> Iterator[str]:
         yield f"It got {got} of the {asked} pods that it asked for"
     else:
         yield f"It has the full size that it asked for: {words.count(got, 'pod')}"
+    yield from _places(workload)
     if stuck := workload.unschedulable:
         if resizing.STEPPED_DOWN in workload.metadata.annotations and status.condition(PODS_READY):
             yield "If it times out, it comes back at its next smaller size, if it has one"
         yield from stuck.message.splitlines()
     elif workload.may_run and (ready := status.condition(PODS_READY)) and ready.status != "True":
         yield "Not all of its pods are ready; `kubectl describe pods` tells why"
+
+
+def _places(workload: Workload) -> Iterator[str]:
+    assert workload.status.admission
+    assigned = workload.status.admission.pod_set_assignments
+    for pods in assigned:
+        subject = f"Its pod set {pods.name}" if len(assigned) > 1 else "It"
+        if placed := pods.topology_assignment:
+            domains = ["/".join(path) for path, _ in placed.domains()]
+            more = [f"{len(domains) - _MOST_PLACES:,} more"] if len(domains) > _MOST_PLACES else []
+            yield f"{subject} is placed on {words.named(level_name(placed.levels[-1]), domains[:_MOST_PLACES] + more)}"
+        elif pods.awaits_placement and not workload.status.cluster_name:
+            yield f"{subject} is placed once its admission checks are ready, and the nodes have room"
+    if failed := [node.name for node in workload.status.unhealthy_nodes]:
+        yield f"It needs a replacement for the failed {words.named('node', failed[:_MOST_PLACES])}"
 
 
 def timeline(workload: Workload) -> list[Moment]:

@@ -6,17 +6,12 @@ from msgspec import json
 
 from kuota.api.documents import Json
 from kuota.api.queues import ClusterQueue, ResourceFlavor
-from kuota.api.resources import FLAVORS
+from kuota.api.resources import TOPOLOGIES
 from kuota.api.topology import HOSTNAME
 from kuota.insight import words
 
 _LONGEST_REASON = 400
-_TOPOLOGY = {
-    "apiVersion": FLAVORS.api_version,
-    "kind": "Topology",
-    "metadata": {"name": "nodes"},
-    "spec": {"levels": [{"nodeLabel": HOSTNAME}]},
-}
+_TOPOLOGY = TOPOLOGIES.new("nodes", spec={"levels": [{"nodeLabel": HOSTNAME}]})
 _ANY_NODE = {"kubernetes.io/os": "linux"}  # A flavor with a Topology must have some label.
 
 

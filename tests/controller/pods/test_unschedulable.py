@@ -1,6 +1,7 @@
 """Jobs that quota admits, and for which the real kube-scheduler finds no node."""
 
 import json
+import shlex
 
 import pytest
 
@@ -47,6 +48,19 @@ def test_the_owner_is_told_why_and_what_would_help_until_the_pods_find_nodes(spa
     space.finish("small")
     eventually(lambda: space.state("big", "PodsReady"), ("True", "Started"))
     eventually(lambda: space.state("big", "Unschedulable"), None)
+
+
+def test_the_remedy_works_as_it_is_printed(space, node):
+    space.create(job("first", gpus=16))
+    _, _, create, patch = eventually(lambda: message(space.workload("first"), "Unschedulable")).splitlines()
+    _, topology, _, _, *apply = shlex.split(create)
+    space.cluster.kubectl(*apply, stdin=topology)
+    space.cluster.kubectl(*shlex.split(patch)[1:])
+    eventually(lambda: space.name in space.cluster.kuota("status", "--nodes"))
+    space.create(job("second", gpus=16), job("third", gpus=8))
+    eventually(lambda: space.state("second"), ("False", "TopologyPlacementFailed"))
+    eventually(lambda: space.pods("third", "Running"))
+    space.cluster.kubectl("delete", "topology", "nodes", "--wait=false")
 
 
 def test_a_failed_node_ends_its_pods_and_takes_none_until_it_is_back(space, node):

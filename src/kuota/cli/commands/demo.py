@@ -15,16 +15,21 @@ from kuota.api.errors import KuotaError
 from kuota.api.meta import Resource
 from kuota.api.resizing import requested_pod_sets, total_gpus
 from kuota.api.resources import WORKLOADS
+from kuota.api.topology import HOSTNAME
+from kuota.api.topology_request import REQUIRED
 from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
 from kuota.cli import runtime
 from kuota.jobs.kubeflow import PyTorchJob
 from kuota.kube.client import Client
 from kuota.kube.informer import Informer
+from kuota.kube.listing import list_objects
 from kuota.sandbox.nodes import RUN_FOR, STOP_AFTER
+from kuota.sandbox.racks import RACK
 from kuota.sandbox.sandbox import sandbox
 
 GPU = "nvidia.com/gpu"
 GPUS = 8
+RACKS_GPUS = 32  # all of the sandbox's: two racks of two nodes
 NAMESPACE = "default"
 Manifest = tuple[Resource, Json]
 
@@ -33,6 +38,7 @@ class Step(NamedTuple):
     caption: str
     submit: list[Manifest]
     until: dict[str, str]  # the state that each of these jobs must reach before the next step
+    afresh: int = 0  # If set, the earlier jobs are deleted first, and there are this many GPUs from now on.
 
 
 def _pod(gpus: int, seconds: int) -> Json:
@@ -55,26 +61,41 @@ def _job(name: str, gpus: int, seconds: int, urgent: bool = False) -> Manifest:
     return _queued(resources.JOBS, name, {"template": _pod(gpus, seconds)}, labels)
 
 
+def _in_one_rack(name: str, pods: int, gpus: int, seconds: int) -> Manifest:
+    template = _pod(gpus, seconds)
+    template["metadata"]["annotations"][REQUIRED] = RACK
+    spec = {"parallelism": pods, "completions": pods, "template": template}
+    return _queued(resources.JOBS, name, spec, {names.QUEUE: "racks"})
+
+
 def _shrinkable(name: str, seconds: int) -> Manifest:
     roles = {role: {"replicas": count, "template": _pod(2, seconds)} for role, count in (("Master", 1), ("Worker", 3))}
     asks = {resizing.GPUS: "8,4,2", resizing.RESUMABLE: "true", resizing.GROW_AFTER: "3s"}
     return _queued(PyTorchJob.resource, name, {"pytorchReplicaSpecs": roles}, None, **asks)
 
 
-_QUOTA = {
-    "coveredResources": [GPU],
-    "flavors": [{"name": "gpu", "resources": [{"name": GPU, "nominalQuota": GPUS}]}],
-}
-_RULES = {
-    "namespaceSelector": {},
-    "preemption": {"withinClusterQueue": "LowerPriority"},
-    "resourceGroups": [_QUOTA],
-}
+def _queue(name: str, local: str, flavor: str, gpus: int) -> list[Manifest]:
+    quota = {"name": flavor, "resources": [{"name": GPU, "nominalQuota": gpus}]}
+    rules = {
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": [GPU], "flavors": [quota]}],
+    }
+    return [
+        (resources.CLUSTER_QUEUES, resources.CLUSTER_QUEUES.new(name, spec=rules)),
+        (resources.LOCAL_QUEUES, resources.LOCAL_QUEUES.new(local, NAMESPACE, spec={"clusterQueue": name})),
+    ]
+
+
+_LEVELS = [{"nodeLabel": RACK}, {"nodeLabel": HOSTNAME}]
+_RACKED = {"nodeLabels": {"nvidia.com/gpu.present": "true"}, "topologyName": "racks"}
 QUEUES: list[Manifest] = [
+    (resources.TOPOLOGIES, resources.TOPOLOGIES.new("racks", spec={"levels": _LEVELS})),
+    (resources.FLAVORS, resources.FLAVORS.new("racked", spec=_RACKED)),
     (resources.FLAVORS, resources.FLAVORS.new("gpu")),
     (resources.WORKLOAD_PRIORITIES, resources.WORKLOAD_PRIORITIES.new("urgent", value=100)),
-    (resources.CLUSTER_QUEUES, resources.CLUSTER_QUEUES.new("gpus", spec=_RULES)),
-    (resources.LOCAL_QUEUES, resources.LOCAL_QUEUES.new("team", NAMESPACE, spec={"clusterQueue": "gpus"})),
+    *_queue("gpus", "team", "gpu", GPUS),
+    *_queue("racks", "racks", "racked", RACKS_GPUS),
 ]
 STEPS = [
     Step(
@@ -102,6 +123,18 @@ STEPS = [
         [],
         {"tune-qwen": "Running"},
     ),
+    Step(
+        "Another queue knows its nodes: two racks, each with two nodes of 8 GPUs. Two jobs are placed, a rack each.",
+        [_in_one_rack("embed", 2, 5, 6), _in_one_rack("distill", 2, 5, 60)],
+        {"embed": "Running", "distill": "Running"},
+        afresh=RACKS_GPUS,
+    ),
+    Step(
+        "There is quota for a pod of 8 GPUs, but no node could run it. So it waits, and holds nothing.",
+        [_in_one_rack("pretrain", 1, 8, 60)],
+        {"pretrain": "Waiting"},
+    ),
+    Step("When a whole node comes free, it is placed there.", [], {"pretrain": "Running"}),
 ]
 
 
@@ -112,7 +145,7 @@ _READING_SECONDS = 1.5
 
 @click.command("demo")
 def command() -> None:
-    """Watch jobs queue for 8 GPUs on a local cluster."""
+    """Watch jobs queue for GPUs on a local cluster."""
     if not runtime.run(_play()):
         raise click.Abort
 
@@ -133,16 +166,19 @@ def _row(workload: Workload) -> _Row:
     state = "Running" if workload.may_run else "Stopping" if workload.reservation else "Waiting"
     if state == "Running" and workload.status.true(resizing.CONDITION):
         return _Row(owner.name, owner.kind, gpus, "Shrunk", f"It asked for {total_gpus(requested_pod_sets(workload))}")
+    admission = workload.status.admission
+    if state == "Running" and admission and (placed := admission.pod_set_assignments[0].topology_assignment):
+        return _Row(owner.name, owner.kind, gpus, state, f"On {', '.join(path[-1] for path, _ in placed.domains())}")
     condition = workload.status.condition(EVICTED if state == "Stopping" else QUOTA_RESERVED)
     return _Row(owner.name, owner.kind, gpus, state, condition.message if condition else "")
 
 
-def _picture(rows: list[_Row]) -> Group:
+def _picture(rows: list[_Row], gpus: int) -> Group:
     table = Table("Job", "Kind", "GPUs", "State", "Why", box=None, pad_edge=False)
     for row in rows:
         table.add_row(row.job, row.kind, str(row.gpus), Text(row.state, _COLOURS[row.state]), Text(row.why, "dim"))
     used = sum(row.gpus for row in rows if row.state in ("Running", "Shrunk", "Stopping"))
-    bar = Text.assemble("\nGPUs ", ("██" * used, "green"), ("░░" * (GPUS - used), "dim"), f" {used} of {GPUS}\n")
+    bar = Text.assemble("\nGPUs ", ("██" * used, "green"), ("░░" * (gpus - used), "dim"), f" {used} of {gpus}\n")
     return Group(bar, table)
 
 
@@ -159,24 +195,30 @@ async def _play() -> None:
         await _create(box.client, QUEUES, 0)
         workloads = Informer(box.client, WORKLOADS, Workload)
         rows: dict[str, _Row] = {}
+        gpus, clearing = GPUS, False
         with Live(console=console, auto_refresh=False) as live:
 
             def show(_: Workload | None, workload: Workload | None) -> None:
-                if not (workload and workload.metadata.owner_references):
+                if clearing or not (workload and workload.metadata.owner_references):
                     return
                 if (row := _row(workload)).state == "Waiting" and not row.why:  # It has not had its turn yet.
                     return
                 before, rows[row.job] = rows.get(row.job), row
-                live.update(_picture(list(rows.values())), refresh=True)
+                live.update(_picture(list(rows.values()), gpus), refresh=True)
                 if not console.is_terminal and (before is None or before.state != row.state):
                     console.print(
-                        f"  {row.job:13} {row.gpus} GPUs  {row.state:9}{row.why}", markup=False, soft_wrap=True
+                        f"  {row.job:13} {row.gpus:2} GPUs  {row.state:9}{row.why}", markup=False, soft_wrap=True
                     )
 
             workloads.listeners.append(show)
             watch = asyncio.create_task(workloads.run())
             try:
                 for step in STEPS:
+                    if step.afresh:
+                        clearing = True
+                        await _clear(box.client, workloads)
+                        rows.clear()
+                        gpus, clearing = step.afresh, False
                     console.print(f"\n{step.caption}", style="bold")
                     await _create(box.client, step.submit, 0.3)
                     await _reach(step.until, rows)
@@ -184,6 +226,15 @@ async def _play() -> None:
             finally:
                 watch.cancel()
     console.print("\nNext: `kuota sandbox` keeps such a cluster running for your own manifests.")
+
+
+async def _clear(client: Client, workloads: Informer[Workload]) -> None:
+    """Deletes every job, and waits until its Workload and pods have gone too."""
+    for resource in (resources.JOBS, PyTorchJob.resource):
+        await client.request("DELETE", resource.path(NAMESPACE), {"propagationPolicy": "Background"})
+    async with asyncio.timeout(_STEP_SECONDS):
+        while workloads.items or await list_objects(client, resources.PODS, NAMESPACE, {}):
+            await asyncio.sleep(0.1)
 
 
 async def _reach(states: dict[str, str], rows: dict[str, _Row]) -> None:

@@ -3,14 +3,14 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from kuota.api import resizing
 from kuota.api.config import Configuration
 from kuota.api.config_file import read_settings
 from kuota.api.documents import Json, dig
 from kuota.api.errors import InvalidError, KuotaError
-from kuota.api.resources import CONFIG_MAPS
+from kuota.api.resources import CONFIG_MAPS, PODS
 from kuota.api.workload import Workload
 from kuota.controller.admission.scheduler_loop import SchedulerLoop
 from kuota.controller.admission.scheduler_sync import SchedulerSync
@@ -22,8 +22,14 @@ from kuota.controller.cluster.discovery import Discovery
 from kuota.controller.cluster.job_store import JobStore
 from kuota.controller.cluster.scope import Scope
 from kuota.controller.explain.explainer import Explainer
+from kuota.controller.pods.account import PodAccount
+from kuota.controller.pods.queued_pod import SELECTOR, UNENDED, PodReader, QueuedPod
 from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
+from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.node_caches import NodeCaches
+from kuota.controller.topology.node_sync import NodeSync
+from kuota.controller.topology.placed_pods import PlacedPods
 from kuota.install.objects import CONFIG_MAP
 from kuota.jobs.registry import frameworks_of
 from kuota.kube.client import ApiError, Client
@@ -44,6 +50,20 @@ class _UnseenClusters(WorkerClusters):
         return None if inadmissible and inadmissible.code is WaitCode.SUSPENDED else inadmissible
 
 
+class _OnNodes(NamedTuple):
+    caches: NodeCaches
+    queued_pods: Informer[QueuedPod]
+
+    @classmethod
+    def of(cls, client: Client, config: Configuration) -> "_OnNodes":
+        reader = PodReader(RequestCalculator(config.resources))
+        return cls(NodeCaches(client), Informer(client, PODS, QueuedPod, SELECTOR, UNENDED, reader.read))
+
+    @property
+    def informers(self) -> list[Informer[Any]]:
+        return [*self.caches.informers, self.queued_pods]
+
+
 class Observer:
     def __init__(self, client: Client, config: Configuration | None, stack: AsyncExitStack) -> None:
         self._client, self._given, self._stack = client, config, stack
@@ -52,18 +72,39 @@ class Observer:
         self._built_at = 0.0
         self._building = asyncio.Lock()
         self.note = "Worked out in the client, read-only, because no kuota controller answers."
+        self._on_nodes: _OnNodes | None = None
         self.nodes_refused: ApiError | None = None
         client.before_write = _refuse_to_write
 
     async def start(self, follow: bool) -> None:
         """Raises ApiError if the caller may not list what the scheduler needs."""
         self._config = self._given or await self._cluster_configuration()
-        listed = await asyncio.gather(*map(self._list, self._caches.informers), return_exceptions=True)
-        for informer, outcome in zip(self._caches.informers, listed, strict=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            if outcome and follow:
+        self._follow = follow
+        await self._fill(self._caches.informers)
+
+    async def _fill(self, informers: list[Informer[Any]]) -> None:
+        listed = await asyncio.gather(*map(self._list, informers), return_exceptions=True)
+        for failure in (outcome for outcome in listed if isinstance(outcome, BaseException)):
+            raise failure
+        for informer, served in zip(informers, listed, strict=True):
+            if served and self._follow:
                 self._stack.callback(asyncio.create_task(informer.run()).cancel)
+
+    async def _watch_nodes(self) -> None:
+        """Only once a flavor has a Topology, since it takes more rights and a list of all pods."""
+        flavors = self._caches.flavors.items.values()
+        if self._on_nodes or self.nodes_refused or not any(flavor.spec.topology_name for flavor in flavors):
+            return
+        on_nodes = _OnNodes.of(self._client, self._config)
+        try:
+            await self._fill(on_nodes.informers)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self.nodes_refused = ApiError(403, f"no kuota controller answers, and {error}")
+            self.note += " You may not list nodes, pods and volumes, so queues with a Topology show as inactive."
+        else:
+            self._on_nodes = on_nodes
 
     async def insight(self) -> Explainer:
         """Built anew after each change, since the real controller may have decided otherwise than this one did."""
@@ -75,14 +116,23 @@ class Observer:
 
     async def _build(self) -> Explainer:
         client, config, frameworks = self._client, self._config, frameworks_of(self._config)
-        frozen = Caches(client)
+        await self._watch_nodes()
+        frozen, nodes, account = Caches(client), _OnNodes.of(client, config), PodAccount()
         for copy, live in zip(frozen.informers, self._caches.informers, strict=True):
             copy.items, live.listeners = dict(live.items), [self._on_change]
+        if self._on_nodes:  # They change too often to build anew each time, so they may be half a minute old.
+            for copy, live in zip(nodes.informers, self._on_nodes.informers, strict=True):
+                copy.items = dict(live.items)
+        for pod in nodes.queued_pods.items.values():
+            account.open(pod.demand.workload).put(pod)
         jobs = JobStore(client, config, frameworks, Discovery(client, asyncio.create_task))
         sizing, calculator = Sizing(frozen), RequestCalculator(config.resources)
         plugins = [ResizingPlugin(frozen, sizing, calculator), PinPlugin(_UnseenClusters(client, config, frozen, []))]
-        sync = SchedulerSync(config, SchedulerLoop(config), frozen, jobs, calculator, plugins)
+        placements = PlacementPlugin(calculator, nodes.caches, PlacedPods(account, nodes.caches))
+        sync = SchedulerSync(config, SchedulerLoop(config), frozen, jobs, calculator, [*plugins, placements])
         await sync.load()
+        if self._on_nodes:
+            NodeSync(nodes.caches, frozen.topologies, nodes.queued_pods, placements, sync).start()
         await sizing.close()
         never_opened = WorkQueue(1)  # The accounts teach run times and spent budgets, and save nothing.
         with suppress(ApiError):
