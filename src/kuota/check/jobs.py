@@ -99,7 +99,7 @@ class JobChecker:
 
     def _adapt(self, read: Read, kind: type[Job]) -> Job:
         assert read.typed
-        job = kind(read.typed.metadata, clone(read.item.obj))
+        job = kind(read.typed.metadata, {"status": {}} | clone(read.item.obj))
         if not kind.resource.built_in:
             respell_fractions(job.obj["spec"])
         job.mutable_job_resources = True  # That depends on the cluster's version.
