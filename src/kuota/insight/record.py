@@ -182,9 +182,11 @@ def _holding_details(workload: Workload) -> Iterator[str]:
         yield f"It has the full size that it asked for: {words.count(got, 'pod')}"
     yield from _places(workload)
     if stuck := workload.unschedulable:
-        if resizing.STEPPED_DOWN in workload.metadata.annotations and status.condition(PODS_READY):
-            yield "If it times out, it comes back at its next smaller size, if it has one"
-        yield from stuck.message.splitlines()
+        cause, *remedy = stuck.message.split("\n")
+        yield cause
+        if remedy and resizing.STEPPED_DOWN in workload.metadata.annotations and status.condition(PODS_READY):
+            yield "After the readiness timeout it comes back at its next smaller size, if it has one"
+        yield from remedy
     elif workload.may_run and (ready := status.condition(PODS_READY)) and ready.status != "True":
         yield "Not all of its pods are ready; `kubectl describe pods` tells why"
 
