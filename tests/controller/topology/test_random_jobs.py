@@ -1,9 +1,10 @@
 """Random jobs on racks whose nodes fail, judged by the Pods that the real kube-scheduler binds."""
 
+import math
 import os
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from itertools import combinations
 
@@ -21,6 +22,7 @@ JOBS = int(os.environ.get("KUOTA_PLACED_JOBS", "24"))
 SEED = int(os.environ.get("KUOTA_SEED", "1"))
 RACKS, NODES_IN_A_RACK, GPUS = 4, 3, 8
 MOST_UNFINISHED = 16
+PATIENCE = 90  # seconds in which some job must end. A Job backs off for 10, 20 and 40 after failures.
 REQUIRED, PREFERRED = (f"{KUEUE}podset-{mode}-topology" for mode in ("required", "preferred"))
 
 
@@ -121,17 +123,39 @@ def unfinished(witness, submitted):
     return {name for name, kind in submitted.items() if name not in (over if kind == "Pod" else finished)}
 
 
-def test_no_node_is_overbooked_and_every_admitted_pod_finds_its_node(space, witness, nodes):
-    rng, submitted, failed, down = random.Random(SEED), {}, set(), {}
+class Outages:
+    """Fails nodes for a few seconds each, and knows between which resource versions each was down."""
 
-    def mark(node, value):
-        space.patch("Node", node, {"metadata": {"annotations": {FAIL: value}}})
+    def __init__(self, space):
+        self._space, self._until, self._spans = space, {}, defaultdict(list)
+
+    def fail(self, node):
+        if node not in self._until:
+            self._until[node] = time.monotonic() + 5
+            self._spans[node].append([self._mark(node, "true"), math.inf])
+
+    def end_those_due(self):
+        for node in [node for node, until in self._until.items() if until < time.monotonic()]:
+            self._mark(node, None)
+            if condition(back := self._space.get("Node", node), "Ready")[0] == "True":
+                self._spans[node][-1][1] = int(back["metadata"]["resourceVersion"])
+                del self._until[node]
+
+    def hit(self, node, run):
+        return any(start < run.end.version and run.start.version < end for start, end in self._spans[node])
+
+    def _mark(self, node, value):
+        marked = self._space.patch("Node", node, {"metadata": {"annotations": {FAIL: value}}})
+        return int(marked["metadata"]["resourceVersion"])
+
+
+def play(space, witness, nodes, outages):
+    """Returns the kind of each job, once all have ended."""
+    rng, submitted = random.Random(SEED), {}
 
     def left():
         """Meanwhile, nodes come back, and owners give up on the groups whose Pods have gone."""
-        for node in [node for node, until in down.items() if until < time.monotonic()]:
-            mark(node, None)
-            del down[node]
+        outages.end_those_due()
         names = unfinished(witness, submitted)
         for each in witness.histories("Workload"):
             if each.now and submitted.get(each.job) == "Pod" and each.job not in names:
@@ -139,36 +163,25 @@ def test_no_node_is_overbooked_and_every_admitted_pod_finds_its_node(space, witn
                     space.delete("Workload", each.meta["name"])
         return names
 
-    for number in range(JOBS):
-        eventually(lambda: len(left()) < MOST_UNFINISHED, seconds=180)
-        made = random_job(rng, name := f"j{number}")
-        space.create(*made)
-        submitted[name] = made[0]["kind"]
-        if number % 8 == 7:
-            busy = eventually(
-                lambda: {claimed_node(each) for each in witness.current("Pod")} & nodes.keys(), seconds=60
-            )
-            mark(node := random.Random(number).choice(sorted(busy)), "true")
-            failed.add(node)
-            down[node] = time.monotonic() + 5
-    eventually(left, set(), seconds=300)
+    try:
+        for number in range(JOBS):
+            eventually(lambda: len(left()) < MOST_UNFINISHED, seconds=PATIENCE)
+            space.create(*(made := random_job(rng, name := f"j{number}")))
+            submitted[name] = made[0]["kind"]
+            if number % 8 == 7:
+                busy = {claimed_node(each) for each in witness.current("Pod")} & nodes.keys()
+                outages.fail(random.Random(number).choice(sorted(busy or nodes)))
+        while names := left():
+            eventually(lambda names=names: left() != names, seconds=PATIENCE)
+    except AssertionError:
+        for name in sorted(left()):
+            print(name, submitted[name], [each["status"] for each in witness.current("Workload", name)])
+            print([(each["spec"], each["status"]) for each in witness.current("Pod", name) if unended(each)])
+        raise
+    return submitted
 
-    claims = defaultdict(list)
-    for history in witness.histories("Pod"):
-        for start, end in history.spans(claimed_node):
-            claims[claimed_node(start.obj)].append(Run(history, start, end))
-    assert claims.keys() <= nodes.keys()
-    for node, runs in claims.items():
-        assert peak((run.start, run.end, run.gpus) for run in runs) <= GPUS, f"{node} was overbooked"
-    for node in claims.keys() - failed:
-        for run in (run for run in claims[node] if not run.pod[-1].obj["spec"].get("nodeName")):
-            assert condition(run.pod[-1].obj, "PodScheduled") != ("False", "Unschedulable"), run.pod.meta["name"]
-    for workload in witness.histories("Workload"):
-        for start, _ in workload.spans(holds("Unschedulable")):
-            assert "Insufficient" not in str(start.obj["status"]["conditions"]) or failed & {
-                claimed_node(change.obj) for each in witness.histories("Pod", workload.job) for change in each
-            }, workload.meta["name"]
 
+def assert_constraints_held(witness, nodes):
     together = defaultdict(list)
     for run in witness.runs():
         meta = run.start.obj["metadata"]
@@ -180,4 +193,27 @@ def test_no_node_is_overbooked_and_every_admitted_pod_finds_its_node(space, witn
         for (one, here), (other, there) in combinations(runs, 2):
             overlap = one.start.version < other.end.version and other.start.version < one.end.version
             assert here == there or not overlap, f"{name} ran in {here} and {there} at once"
+
+
+def test_no_node_is_overbooked_and_every_admitted_pod_finds_its_node(space, witness, nodes):
+    submitted = play(space, witness, nodes, outages := Outages(space))
+    print(len(witness.runs()), "pods ran. Evictions:", sum(witness.evictions.values(), Counter()))
+
+    claims = defaultdict(list)
+    for history in witness.histories("Pod"):
+        for start, end in history.spans(claimed_node):
+            claims[claimed_node(start.obj)].append(Run(history, start, end))
+    assert claims.keys() <= nodes.keys()
+    for node, runs in claims.items():
+        assert peak((run.start, run.end, run.gpus) for run in runs) <= GPUS, f"{node} was overbooked"
+
+    # Only a pod whose node failed under it may have been turned down for good, or for long enough to be reported.
+    unlucky = [run.pod for node, runs in claims.items() for run in runs if outages.hit(node, run)]
+    for history in witness.histories("Pod"):
+        if condition(history[-1].obj, "PodScheduled") == ("False", "Unschedulable"):
+            assert any(history is each for each in unlucky), history[-1].obj
+    reported = {each.job for each in witness.histories("Workload") if each.spans(holds("Unschedulable"))}
+    assert reported <= {each.job for each in unlucky}
+
+    assert_constraints_held(witness, nodes)
     assert {run.pod.job for run in witness.runs()} >= {name for name, kind in submitted.items() if kind != "Pod"}
