@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from kuota.api.errors import InvalidError
 from kuota.api.meta import Metadata
+from kuota.api.nodes import Node
 from kuota.api.queues import (
     ClusterQueue,
     ClusterQueueSpec,
@@ -23,8 +23,6 @@ from kuota.api.queues import (
 from kuota.api.selectors import LabelSelector
 from kuota.api.topology import Topology
 from kuota.check.inventory import Inventory
-from kuota.check.objects import Node
-from kuota.api import nodes as api_nodes
 from kuota.scheduling.model.decisions import Admit
 from kuota.scheduling.model.nodes import NodeInfo
 from kuota.scheduling.model.shapes import Shapes
@@ -96,9 +94,9 @@ def lacks_nodes(reason: Reason | None) -> bool:
 
 def _nodes(inventory: Inventory) -> Iterator[NodeInfo]:
     """As they are when healthy: one that is down or cordoned may come back."""
-    for item, _ in inventory.all(Node):
-        with suppress(InvalidError, ValidationError):
-            info = NodeInfo.of(convert(item.obj, api_nodes.Node))
+    for _, node in inventory.all(Node):
+        with suppress(InvalidError):
+            info = NodeInfo.of(node)
             lasting = tuple(taint for taint in info.taints if not taint.key.startswith("node.kubernetes.io/"))
             yield info._replace(taints=lasting, schedulable=True)
 

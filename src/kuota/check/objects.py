@@ -2,24 +2,14 @@
 
 from typing import NamedTuple
 
-import msgspec
-
 from kuota.api import names
 from kuota.api.acceptance import accept, as_sent
 from kuota.api.annotations import ignored_annotations
 from kuota.api.crds import KINDS
-from kuota.api.meta import Model, Object
-from kuota.api.pods import LimitRange, ResourceList, RuntimeClass
+from kuota.api.meta import Object
+from kuota.api.nodes import Node
+from kuota.api.pods import LimitRange, RuntimeClass
 from kuota.check.findings import Finding, Item, Key
-
-
-class _NodeStatus(Model):
-    allocatable: ResourceList = {}
-
-
-class Node(Object):
-    status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
-
 
 _BUILT_IN: dict[tuple[str, str], type[Object]] = {
     ("", "LimitRange"): LimitRange,

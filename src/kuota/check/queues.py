@@ -9,12 +9,12 @@ from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, Adm
 from kuota.api.documents import dig
 from kuota.api.errors import InvalidError
 from kuota.api.multicluster import MultiKueueConfig
+from kuota.api.nodes import Node
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kuota.api.resizing import is_gpu
 from kuota.api.topology import Topology
 from kuota.check.findings import Finding, Item
 from kuota.check.inventory import Inventory
-from kuota.check.objects import Node
 
 
 class Reference(NamedTuple):
