@@ -171,10 +171,12 @@ class StatusUpdate:
         old, stage = self.status.condition(PODS_READY), max(stage, self.stage)
         was_ready = old is not None and old.reason in ("Started", "Recovered", "WaitForRecovery")
         so_far = f" (stage {stage + 1})" if stage else ""
+        if cause := self.status.true(UNSCHEDULABLE):  # Some operators call a job ready once its first pod runs.
+            ready = False
         if ready and not self.status.true(PODS_READY):
             self.set(PODS_READY, True, "Recovered" if was_ready else "Started", _READY + so_far)
         elif not ready:
-            why = cause.message if (cause := self.status.true(UNSCHEDULABLE)) else _NOT_READY
+            why = cause.message if cause else _NOT_READY
             self.set(PODS_READY, False, "WaitForRecovery" if was_ready else "WaitForStart", why + so_far)
 
     def report_unschedulable(self, message: str) -> None:
@@ -183,7 +185,7 @@ class StatusUpdate:
             self.set(UNSCHEDULABLE, True, UNSCHEDULABLE, message)
         else:
             self._drop(UNSCHEDULABLE)
-        if self.status.condition(PODS_READY) and not self.status.true(PODS_READY):
+        if (readiness := self.status.condition(PODS_READY)) and (message or readiness.status != "True"):
             self.report_readiness(False)
 
     @property
