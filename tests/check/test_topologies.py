@@ -1,7 +1,13 @@
 """`kuota check` on Topologies and nodes."""
 
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
 from tests.builders import KUEUE, job, kueue
-from tests.check.test_check import said
+from tests.check.test_check import run, said
 from tests.insight.test_nodes import RACK, node, racked
 
 TOPOLOGY, FLAVOR, QUEUE = racked(quota=32)
@@ -43,3 +49,14 @@ def test_nodes_that_lack_a_level():
     del stray["metadata"]["labels"][RACK]
     told = said(TOPOLOGY, *QUEUES, *NODES, stray)
     assert told == f"warning: nothing is placed on 1 of its 5 nodes, such as r3-n1, for lack of the label {RACK}"
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl")
+def test_the_starter_queues_place_jobs_with_and_without_gpus():
+    machine = node("r1-n1")
+    machine["metadata"]["labels"] |= {"kubernetes.io/os": "linux", "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
+    machine["status"]["allocatable"] |= {"cpu": 32, "memory": "1Ti"}
+    jobs = [job("cpu", cpu=8), job("gpu", gpus=4, cpu=8), job("too-wide", gpus=1, cpu=40)]
+    queues = Path(__file__).parents[2] / "deploy/queues-by-gpu"
+    found = run(queues, "-", "--complete", stdin=yaml.safe_dump_all([machine, *jobs]))
+    assert [each["object"] for each in found if each["severity"] == "error"] == ["Job too-wide"]

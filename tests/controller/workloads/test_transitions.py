@@ -137,3 +137,12 @@ def test_an_evicted_workload_awaits_no_replacement_for_its_failed_nodes():
     update.status.unhealthy_nodes = [UnhealthyNode("a0")]
     update.evict(EvictionReason.NODE_FAILURES, "a0 has failed")
     assert update.status.admission and not update.status.unhealthy_nodes
+
+
+def test_a_job_is_not_ready_while_a_pod_finds_no_node():
+    ready = changed(workload("admitted"), lambda update: update.report_readiness(True))
+    stuck = changed(ready, lambda update: update.report_unschedulable("No node takes 1 of its pods."))
+    assert stuck.status.condition("PodsReady").message == "No node takes 1 of its pods."
+    assert changed(stuck, lambda update: update.report_readiness(True)) == stuck
+    freed = changed(stuck, lambda update: update.report_unschedulable(""))
+    assert changed(freed, lambda update: update.report_readiness(True)).status.true("PodsReady")
