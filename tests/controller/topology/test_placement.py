@@ -172,12 +172,15 @@ def test_a_bound_volume_ties_its_pods_down(space):
     volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
     claim = storage | {"volumeName": space.name, "resources": {"requests": {"storage": "1Gi"}}}
     bound = {"pv.kubernetes.io/bind-completed": "yes"}
-    space.create(manifest("v1", "PersistentVolume", volume, space.name, queue=None))
-    space.create(manifest("v1", "PersistentVolumeClaim", claim, "data", queue=None, annotations=bound))
-    racks.run(job("first", gpus=1), "a0")
+    space.patch("ClusterQueue", space.own("main"), {"spec": {"stopPolicy": "Hold"}})
     train = job("train", gpus=1)
     pod_spec(train)["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    racks.run(train, "b1")
+    space.create(train)
+    eventually(lambda: space.state("train")[0], "False")
+    space.create(manifest("v1", "PersistentVolume", volume, space.name, queue=None))
+    space.create(manifest("v1", "PersistentVolumeClaim", claim, "data", queue=None, annotations=bound))
+    space.patch("ClusterQueue", space.own("main"), {"spec": {"stopPolicy": "None"}})
+    eventually(lambda: racks.nodes_of("train"), ["b1"])
 
 
 def test_no_node_is_overbooked_whenever_kuota_is_killed(space):

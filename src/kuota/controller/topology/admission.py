@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from msgspec import ValidationError, field, json
-
 from kuota.api.errors import InvalidError
-from kuota.api.meta import Model
 from kuota.api.topology_assignment import Domain, TopologyAssignment
 from kuota.api.workload import PodSet, Workload
 from kuota.controller.admission.plugin import AdmissionPlugin
+from kuota.controller.topology.claims import claims_of
 from kuota.controller.topology.node_caches import NodeCaches
 from kuota.controller.topology.placed_pods import LocatedPod, PlacedPods
 from kuota.scheduling.model.nodes import Placement
@@ -40,7 +38,7 @@ class PlacementPlugin(AdmissionPlugin):
     def applies_to(self, workload: Workload) -> bool:
         if admission := workload.reservation:
             return admission.is_placed or admission.awaits_placement
-        return self._caches.active and any(map(_claims, workload.spec.pod_sets))
+        return self._caches.active and any(map(claims_of, workload.spec.pod_sets))
 
     def while_waiting(self, workload: Workload, info: WorkloadInfo) -> WorkloadInfo:
         pod_sets, namespace = {pods.name: pods for pods in workload.spec.pod_sets}, workload.metadata.namespace
@@ -112,7 +110,7 @@ class PlacementPlugin(AdmissionPlugin):
             return PodSetRequest(pod_set.name, assigned.replicas, each)
 
     def _with_volumes(self, namespace: str, pod_set: PodSet, pods: PodSetRequest) -> PodSetRequest:
-        volumes = tuple(filter(None, (self._caches.node_terms_of(namespace, claim) for claim in _claims(pod_set))))
+        volumes = tuple(filter(None, (self._caches.node_terms_of(namespace, claim) for claim in claims_of(pod_set))))
         return pods._replace(rules=pods.rules._replace(volumes=volumes)) if volumes else pods
 
 
@@ -131,30 +129,3 @@ def _still_held(whole: Placement, located: Sequence[LocatedPod], earlier: Placem
             places[path] -= 1
             bound[each.hostname] += 1
     return whole._replace(domains=domains, bound=tuple(sorted(bound.items())))
-
-
-class _ClaimSource(Model):
-    claim_name: str = ""
-
-
-class _Volume(Model):
-    persistent_volume_claim: _ClaimSource | None = None
-
-
-class _Volumes(Model):
-    volumes: list[_Volume] | None = None
-
-
-class _Template(Model):
-    spec: _Volumes = field(default_factory=_Volumes)
-
-
-_TEMPLATES = json.Decoder(_Template)
-
-
-def _claims(pod_set: PodSet) -> list[str]:
-    try:
-        volumes = _TEMPLATES.decode(pod_set.template).spec.volumes or []
-    except ValidationError:  # Such a template can make no pods.
-        return []
-    return [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]

@@ -12,8 +12,10 @@ from kuota.controller.admission.scheduler_sync import SchedulerSync
 from kuota.controller.listeners import Listeners
 from kuota.controller.pods.queued_pod import QueuedPod
 from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.claims import claim_keys
 from kuota.controller.topology.node_account import Charge, NodeAccount, beyond_placements
 from kuota.controller.topology.node_caches import Claim, Node, NodeCaches, UnqueuedPod, Volume
+from kuota.kube.index import Index
 from kuota.kube.informer import Informer
 from kuota.scheduling.model.nodes import NodeInfo, Placement
 
@@ -34,6 +36,7 @@ class NodeSync:
         self._bound: dict[str, dict[str, QueuedPod]] = {}  # by the key of the Workload, and by their own
         self._charged_on: dict[str, Collection[str]] = {}  # nodes, by the key of the Workload
         self._stale: set[str] = set()  # keys of Workloads
+        self._claimants = Index(claim_keys)
         self._followed: list[tuple[Informer[Any], Callable[[Any, Any], None]]] = [
             (caches.nodes, self._on_node),
             (caches.unqueued_pods, self._on_unqueued_pod),
@@ -49,12 +52,16 @@ class NodeSync:
         for informer, listener in self._followed:
             informer.subscribe(listener)
         self._caches.active = True
+        for entry in self._loop.view.entries.values():
+            workload = self._workloads.charged(entry.info.name)
+            self._claimants.update(workload, workload)
+        for key in self._claimants.keys():  # noqa: SIM118
+            self._refresh_claimants(key)
         self._workloads.refresh_plugins()
-        self._workloads.refresh_waiting()
         self.settle()
 
     def stop(self) -> None:
-        self._caches.active = False
+        self._caches.active, self._claimants = False, Index(claim_keys)
         for informer, listener in reversed(self._followed):
             informer.listeners.remove(listener)
             for obj in informer.items.values():
@@ -135,16 +142,24 @@ class NodeSync:
                     self._recount_soon(pod.demand.workload)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if self._caches.active:
+            self._claimants.update(old or new, new)
         if (workload := new or old) and workload.metadata.key in self._bound:
             self._recount_soon(workload.metadata.key)
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
-        if self._caches.active and (old.volume if old else "") != (new.volume if new else ""):
-            self._workloads.refresh_plugins()
+        if (claim := new or old) and (old.volume if old else "") != (new.volume if new else ""):
+            self._refresh_claimants(claim.metadata.key)
 
     def _on_volume(self, old: Volume | None, new: Volume | None) -> None:
-        if self._caches.active and (old.node_terms if old else ()) != (new.node_terms if new else ()):
-            self._workloads.refresh_plugins()
+        if (volume := new or old) and (old.node_terms if old else ()) != (new.node_terms if new else ()):
+            for key in self._claimants.keys():  # noqa: SIM118
+                if (claim := self._caches.claims.items.get(key)) and claim.volume == volume.metadata.name:
+                    self._refresh_claimants(key)
+
+    def _refresh_claimants(self, claim_key: str) -> None:
+        for workload in self._claimants.get(claim_key):
+            self._loop.before_next_cycle(self._workloads.refresh, workload.metadata.key)
 
 
 def _standing(pod: QueuedPod) -> tuple[object, ...]:
