@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 # These change what kuota does, as do TASBalancedPlacement and TASRespectNodeAffinityPreferred.
 DISABLE_WAIT_FOR_PODS_READY = "DisableWaitForPodsReady"
 TOPOLOGY_AWARE_SCHEDULING = "TopologyAwareScheduling"
+EVICT_WITHOUT_REPLACEMENT = "TASFailedNodeReplacementFailFast"
 
 _ALWAYS_ON = """
     AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods CleanupProvisioningRequestsOnEviction
@@ -15,7 +16,7 @@ _ALWAYS_ON = """
     ValidateRayAndSparkJobUpdates WorkloadIdentifierAnnotations WorkloadPriorityClassDefaulting
     WorkloadValidateResourcesAreNonNegative MultiKueue MultiKueueClusterNames MultiKueueKubeConfigPathValidation
     MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder LocalQueueMetrics
-    MetricsForCohorts VisibilityOnDemand TASFailedNodeReplacement TASFailedNodeReplacementFailFast
+    MetricsForCohorts VisibilityOnDemand TASFailedNodeReplacement
     TASHandleOverlappingFlavors TASMultiLayerTopology TASProfileMixed TASReplaceNodeOnNodeTaints
     TASReplaceNodeOnPodTermination TASValidateWorkloadSliceSize
 """
@@ -29,7 +30,7 @@ _ALWAYS_OFF = """
     SchedulerLibraryIntegration ShortWorkloadNames SparkApplicationIntegration
     TASReplaceNodeDueToNotReadyOverFixedTime
 """
-# These tune Kueue's internals, or a feature that is off here, so either value describes kuota.
+# kuota obeys these, or they tune Kueue's internals or a feature that is off here.
 _EITHER = """
     DisableWaitForPodsReady FlavorFungibilityPreserveScanProgress LWSImmutableGroupSize
     MultiKueueRemoteSpecSync PrioritizePreemptorWorkloads
@@ -37,6 +38,7 @@ _EITHER = """
     SchedulingEquivalenceHashing SkipReassignmentForPodOwnedWorkloads TASAssignmentsEncodingByHostnamePrefix
     TASBalancedPlacement TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources
     TASRecomputeAssignmentWithinSchedulingCycle TopologyAwareScheduling UnadmittedWorkloadsExplicitStatus
+    TASFailedNodeReplacementFailFast
     VectorizedResourceRequests WorkloadRequestUseMergePatch WorkloadValidationForPodSetMetadata
     TASRespectNodeAffinityPreferred
 """

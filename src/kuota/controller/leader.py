@@ -67,7 +67,8 @@ async def _start_placement(parts: Components, events: Events) -> None:
         parts.spawn(watches.run())
         with suppress(TimeoutError):  # Then only the queues with a Topology wait, and the watches log why.
             await asyncio.wait_for(watches.ready.wait(), _NODES_SECONDS)
-    second_pass, ungater = SecondPass(sync, nodes, parts.placements), Ungater(parts.client, pods, events)
+    second_pass = SecondPass(sync, nodes, parts.placements, events, parts.config.feature_gates)
+    ungater = Ungater(parts.client, pods, events)
     ungater.on_ungated.add(parts.metrics.note_pod_placed)
     PlacementReconciler(caches, parts.node_caches, sync, nodes, pods, second_pass, ungater, parts.work).start(
         parts.pods

@@ -10,9 +10,10 @@ from kuota.scheduling.capacity.nodes import EVER
 from kuota.scheduling.capacity.quota import PLANNED, RESERVED, QuotaPool
 from kuota.scheduling.model.nodes import NodeInfo
 from kuota.scheduling.model.run_times import RunTime, gpus_in
-from kuota.scheduling.model.shapes import PodSetRequest
+from kuota.scheduling.model.shapes import NodeRules, PodSetRequest
 from kuota.scheduling.model.usage import Usage
 from kuota.scheduling.model.workloads import Assignment, Entry
+from kuota.scheduling.placement.filters import suits
 from kuota.scheduling.placement.usage import DomainUsage, usage_of
 from kuota.scheduling.policies.defragment import MoveOutlook
 from kuota.scheduling.policies.registry import Policies
@@ -96,6 +97,10 @@ class SchedulerView:
 
     def node(self, hostname: str) -> NodeInfo | None:
         return self._state.capacity.nodes.info(hostname)
+
+    def suits(self, hostname: str, rules: NodeRules) -> bool:
+        """Whether kube-scheduler would let a new pod onto a node, resources aside."""
+        return suits(self.node(hostname), rules)
 
     def is_overbooked(self, hostname: str, pods: PodSetRequest) -> bool:
         """Whether more is planned for a node than it has, of something that these pods need."""

@@ -72,6 +72,7 @@ def test_pods_are_placed_once_their_nodes_have_come_and_only_on_those(space):
     eventually(lambda: "cannot be placed yet" in message(space.workload("train"), "Admitted"))
     (pods,) = space.workload("train")["status"]["admission"]["podSetAssignments"]
     assert pods["delayedTopologyRequest"] == "Pending" and not space.running()
+    eventually(lambda: space.events(space.workload("train")["metadata"]["name"])["SecondPassFailed"])
     racks.add("b0", "b1")
     eventually(lambda: racks.nodes_of("train"), ["b0", "b1"])
     assert space.workload("train")["status"]["admission"]["podSetAssignments"][0]["delayedTopologyRequest"] == "Ready"

@@ -1,5 +1,7 @@
 """A job keeps running on other nodes if it can, and is queued again if it cannot."""
 
+import pytest
+
 from tests.builders import job, kueue, pod
 from tests.controller.topology.racks import Racks, in_one_rack
 from tests.harness import condition, eventually, stays
@@ -53,6 +55,29 @@ def test_a_pod_that_is_pinned_to_a_tainted_node_is_failed_so_that_another_is_mad
     racks.edit("a0", TAINTED)
     (failed,) = eventually(lambda: space.pods("train", "Failed"))
     assert condition(failed, "TerminatedByKueue")[0] == "True" and racks.placement("train") == {"a1": 1}
+
+
+@pytest.mark.settings(featureGates={"TASFailedNodeReplacementFailFast": False})
+def test_a_job_can_be_told_to_wait_for_a_replacement(space):
+    racks = Racks(space, "a0 a1")
+    racks.run(in_one_rack("train", 2), "a0 a1")
+    racks.remove("a1")
+    eventually(lambda: space.workload("train")["status"]["unhealthyNodes"])
+    stays(lambda: space.evictions("train"), {}, seconds=3)
+    racks.add("a2")
+    eventually(lambda: racks.placement("train"), {"a0": 1, "a2": 1})
+
+
+def test_a_taint_that_is_tolerated_for_a_while_counts_once_it_drives_a_pod_away(space):
+    racks = Racks(space, "a0 a1")
+    train = pytorchjob("train", master=False, gpus=8)
+    worker = train["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+    worker["metadata"]["annotations"]["kuota.dev/sandbox-stop-after"] = "1s"
+    worker["spec"]["tolerations"] = [{"key": "example.com/soon", "effect": "NoExecute", "tolerationSeconds": 3600}]
+    racks.edit("a0", {"spec": {"taints": [{"key": "example.com/soon", "effect": "NoExecute"}]}})
+    racks.run(train, "a0")
+    space.delete("Pod", "train-worker-0")
+    eventually(lambda: racks.nodes_of("train"), ["a1"])
 
 
 def test_a_lone_pod_keeps_its_place(space):

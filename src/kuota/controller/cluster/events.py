@@ -33,6 +33,9 @@ class Events:
         for owner in meta.owner_references[:_MOST_OWNERS] or (_itself(meta),):
             self._emit(meta.namespace, owner, reason, message, warning)
 
+    def on_workload(self, workload: Workload, reason: str, message: str, warning: bool = False) -> None:
+        self._emit(workload.metadata.namespace, _itself(workload.metadata), reason, message, warning)
+
     def on_pod(self, pod: Metadata, reason: str, message: str) -> None:
         self._emit(pod.namespace, OwnerReference("v1", "Pod", pod.name, pod.uid), reason, message, False)
 

@@ -1,27 +1,35 @@
 """The state of the places that one pod set holds: which are taken, which are free, and which are lost. No I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from kuota.api.selectors import Toleration
+from kuota.api.queues import FlavorSpec
 from kuota.api.topology import HOSTNAME
 from kuota.api.topology_assignment import Domain
 from kuota.api.topology_request import PodSetTopologyRequest
 from kuota.controller.pods.queued_pod import QueuedPod
 from kuota.controller.topology.placed_pods import PodSetPods
 from kuota.controller.topology.ranks import choose_places, rank_of
-from kuota.scheduling.model.nodes import NodeInfo, Path, Placement
+from kuota.scheduling.model.nodes import Path, Placement
 from kuota.scheduling.view import SchedulerView
 
 
 class Places:
     def __init__(
-        self, placement: Placement, pods: PodSetPods, added_tolerations: Sequence[Toleration], view: SchedulerView
+        self,
+        placement: Placement,
+        pods: PodSetPods,
+        flavors: Sequence[FlavorSpec],
+        unhealthy: Collection[str],
+        view: SchedulerView,
     ) -> None:
-        """`placement` is as the scheduler holds it, with its nodes."""
+        """`placement` is as the scheduler holds it, with its nodes. `unhealthy` are those that its Workload names."""
         self.placement, self.pods, self._view = placement, pods, view
-        tolerations = (*placement.pods.rules.tolerations, *added_tolerations)
-        self._lasting = [toleration for toleration in tolerations if toleration.toleration_seconds is None]
+        added = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
+        rules = placement.pods.rules._replace(tolerations=(*placement.pods.rules.tolerations, *added))
+        # A taint that is tolerated for a while counts once it has driven a pod away.
+        lasting = rules._replace(tolerations=tuple(t for t in rules.tolerations if t.toleration_seconds is None))
+        left = {*unhealthy, *(each.hostname for each in pods.located if each.pod.stopping)}
         held = Counter(dict(placement.nodes))
         self._running = Counter(each.hostname for each in pods.located if each.pod.node and not each.pod.stopping)
         self._untaken = held - Counter(each.hostname for each in pods.located)
@@ -29,7 +37,7 @@ class Places:
         self._unfilled = held - self._running
         hostnames = {*held, *(each.hostname for each in self._unbound)}
         self._gone = {hostname for hostname in hostnames if view.node(hostname) is None}
-        self._closed = self._gone | {host for host in hostnames - self._gone if self._repels(view.node(host))}
+        self._closed = {host for host in hostnames if not view.suits(host, lasting if host in left else rules)}
         self._overbooked = {h for h in self._unfilled.keys() - self._closed if view.is_overbooked(h, placement.pods)}
 
     @property
@@ -91,8 +99,3 @@ class Places:
         node = self._view.node(hostname)
         assert node
         return tuple(hostname if level == HOSTNAME else node.labels.get(level, "") for level in self.placement.levels)
-
-    def _repels(self, node: NodeInfo | None) -> bool:
-        assert node
-        taints = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
-        return not node.schedulable or not all(any(own.tolerates(taint) for own in self._lasting) for taint in taints)

@@ -63,7 +63,7 @@ class PlacementReconciler:
         assert workload.reservation
         if not self._node_caches.active and (held.placements or workload.reservation.awaits_placement):
             return 1  # With no nodes known, every one would look lost.
-        places = self._places(held, pods)
+        places = self._places(workload, held, pods)
         async with StatusUpdate.writing(self._caches.workloads, workload) as update:
             again = self._mend(update, held, places)
         if update.changed:
@@ -82,13 +82,13 @@ class PlacementReconciler:
         entry = self._view.entries.get(workload.metadata.uid)
         return entry.reserved if entry and entry.planned is entry.reserved else None
 
-    def _places(self, held: Assignment, pods: dict[str, PodSetPods]) -> dict[str, Places]:
-        places = {}
+    def _places(self, workload: Workload, held: Assignment, pods: dict[str, PodSetPods]) -> dict[str, Places]:
+        places, unhealthy = {}, [node.name for node in workload.status.unhealthy_nodes]
         for assigned in held.pod_sets:
             if assigned.placement:
-                flavors = filter(None, map(self._caches.flavors.items.get, {*assigned.flavors.values()}))
-                tolerations = [toleration for flavor in flavors for toleration in flavor.spec.tolerations]
-                places[assigned.name] = Places(assigned.placement, pods[assigned.name], tolerations, self._view)
+                flavors = [self._caches.flavors.items.get(flavor) for flavor in {*assigned.flavors.values()}]
+                specs = [flavor.spec for flavor in flavors if flavor]
+                places[assigned.name] = Places(assigned.placement, pods[assigned.name], specs, unhealthy, self._view)
         return places
 
     def _mend(self, update: StatusUpdate, held: Assignment, places: dict[str, Places]) -> float | None:
@@ -121,6 +121,8 @@ class PlacementReconciler:
         for workload in filter(None, (new, old)):
             if (admission := workload.reservation) and (admission.is_placed or admission.awaits_placement):
                 self._work.add(self.reconcile, workload.metadata.key, Lane.QUOTA)
+        if self._second_pass.waiting_since and old and old.reservation and not (new and new.reservation):
+            self._work.add(self._find_affected, None, Lane.QUOTA, after=_BATCH_SECONDS)  # They may have room now.
 
     def _on_pod(self, old: QueuedPod | None, new: QueuedPod | None) -> None:
         if old:

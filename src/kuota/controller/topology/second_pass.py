@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 
+from kuota.api.gates import EVICT_WITHOUT_REPLACEMENT
 from kuota.api.topology_assignment import TopologyAssignment
 from kuota.api.workload import ADMITTED, EvictionReason, UnhealthyNode, Workload
 from kuota.controller.admission.scheduler_sync import SchedulerSync
+from kuota.controller.cluster.events import Events
 from kuota.controller.topology.admission import PlacementPlugin
 from kuota.controller.topology.node_sync import NodeSync
 from kuota.controller.topology.places import Places
 from kuota.controller.workloads.status import AWAITS_PLACEMENT, StatusUpdate
 from kuota.scheduling.model.workloads import Assignment
 
-# How long a job may lack a place before it is evicted. A node is often empty because its pods have just succeeded.
-_FAILED_NODE_SECONDS = 2
+_FLAP_SECONDS = 1  # A node that is back this soon is not replaced, and nodes that fail together are replaced together.
+# How long a job may then lack a place before it is evicted. A node is often empty because its pods have just succeeded.
+_FAILED_NODE_SECONDS = 1
 _CROWDED_OUT_SECONDS = 30  # kube-scheduler may yet preempt the pod that is in the way.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 30
 _MOST_NAMED = 8
@@ -21,14 +24,18 @@ _MOST_NAMED = 8
 class SecondPass:
     """Each method edits a status, and returns the seconds after which to try again, if it must."""
 
-    def __init__(self, sync: SchedulerSync, nodes: NodeSync, plugin: PlacementPlugin) -> None:
-        self._sync, self._nodes, self._plugin = sync, nodes, plugin
+    def __init__(
+        self, sync: SchedulerSync, nodes: NodeSync, plugin: PlacementPlugin, events: Events, gates: Mapping[str, bool]
+    ) -> None:
+        self._sync, self._nodes, self._plugin, self._events = sync, nodes, plugin, events
+        self._fails_fast = gates.get(EVICT_WITHOUT_REPLACEMENT, True)
+        self._failed_since: dict[str, float] = {}  # by key: those that have a failed node
         self.waiting_since: dict[str, float] = {}  # by key: those that lack a place
         self._stuck_since: dict[str, float] = {}  # by key: those whose pods suffer for it
 
     def forget(self, key: str) -> None:
-        self.waiting_since.pop(key, None)
-        self._stuck_since.pop(key, None)
+        for since in (self._failed_since, self.waiting_since, self._stuck_since):
+            since.pop(key, None)
 
     def place_delayed(self, update: StatusUpdate, held: Assignment) -> float | None:
         workload = update.workload
@@ -42,17 +49,25 @@ class SecondPass:
             self._keep(update, held, found)
             return None
         if found:
-            update.set(ADMITTED, False, AWAITS_PLACEMENT, f"Its pods cannot be placed yet: {found}"[:4096])
+            update.set(ADMITTED, False, AWAITS_PLACEMENT, message := f"Its pods cannot be placed yet: {found}"[:4096])
+            if update.changed:
+                self._events.on_workload(workload, "SecondPassFailed", message, warning=True)
         return self._retry(update)
 
     def replace_lost(self, update: StatusUpdate, held: Assignment, places: Mapping[str, Places]) -> float | None:
-        workload, all_places = update.workload, places.values()
+        workload, key, all_places = update.workload, update.workload.metadata.key, places.values()
         of_pods = any(owner.kind == "Pod" for owner in workload.metadata.owner_references)
         if _is_lone_pod(workload) and any(each.pods.located for each in all_places):
-            self.forget(workload.metadata.key)
+            update.status.unhealthy_nodes = []
+            self.forget(key)
             return None  # Nobody makes another, so a new place would stand empty.
         named = [each for each in all_places if each.placement.names_nodes]
         failed = {hostname for each in named for hostname in each.failed_nodes}
+        update.status.unhealthy_nodes = [UnhealthyNode(hostname) for hostname in sorted(failed)]
+        if not failed:
+            self._failed_since.pop(key, None)
+        elif (left := self._failed_since.setdefault(key, update.now) + _FLAP_SECONDS - update.now) > 0:
+            return left
         lost, why = failed.union(*(each.taken_nodes for each in named)), ""
         if lost:
             with self._sync.loop.changing() as scheduler:
@@ -61,16 +76,15 @@ class SecondPass:
                 self._keep(update, held, found)
                 return None
             why = f": {found}" if found else ""
-        update.status.unhealthy_nodes = [UnhealthyNode(hostname) for hostname in sorted(failed)]
-        if failed and _misses(failed, places):
+        if failed and self._fails_fast and _misses(failed, places):
             listed = ", ".join(sorted(failed)[:_MOST_NAMED])
             return self._evict_after(update, _FAILED_NODE_SECONDS, f"no node can take the place of {listed}{why}")
         if not of_pods and any(each.is_crowded_out for each in all_places):  # An eviction would delete bare Pods.
             return self._evict_after(update, _CROWDED_OUT_SECONDS, f"the room that it was given is gone{why}")
-        self._stuck_since.pop(workload.metadata.key, None)
+        self._stuck_since.pop(key, None)
         if lost:
             return self._retry(update)
-        self.forget(workload.metadata.key)
+        self.forget(key)
         return None
 
     def write_places(self, update: StatusUpdate) -> bool:
