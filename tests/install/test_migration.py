@@ -89,6 +89,24 @@ def preempts_everything_else(space, name):
     eventually(space.usage, {GPU: "8"}, SLOW)
 
 
+class DedicatedRacks(Racks):
+    """No other job's pods come here. Kueue takes a node whose name is not its hostname for a failed one."""
+
+    TAINT = {"key": "example.com/racks", "effect": "NoSchedule"}  # noqa: RUF012
+
+    def __init__(self, space):
+        super().__init__(space)
+        space.patch("ResourceFlavor", space.name, {"spec": {"tolerations": [self.TAINT | {"operator": "Exists"}]}})
+
+    def add(self, *nodes):
+        super().add(*nodes)
+        for node in nodes:
+            self.edit(node, {"spec": {"taints": [self.TAINT]}})
+
+    def hostname(self, node):
+        return self.space.own(node)
+
+
 def placement_goes_on(racks, running, new, spare):
     """`running` was placed by the other controller. A new job avoids its nodes, and it survives the loss of one."""
     space = racks.space
@@ -118,8 +136,10 @@ def test_there_and_back_again(tmp_path):
             eventually(lambda: cluster.create(kueue("ResourceFlavor", "probe")), seconds=SLOW)
             cluster.furnish()
             line, contested = Space(cluster, "line"), Space(cluster, "contested")
-            racks = Racks(Space(cluster, "racks"))
+            racks = DedicatedRacks(Space(cluster, "racks"))
+            stays(lambda: condition(racks.space.get("ClusterQueue", "racks-main"), "Active")[0], "True")
             racks.space.create(in_one_rack("theirs", 2))
+            eventually(lambda: racks.nodes_of("theirs") == ["a0", "a1"] or print(racks.space.workload("theirs").get("status"), [(p["spec"], p["status"]) for p in racks.space.pods()]) or time.sleep(5), True, 40)
             line.queue(RUNNING)
             contested.queue(8, preemption=PREEMPTING)
             names = [f"job{number:03}" for number in range(2 * RUNNING)]
@@ -141,7 +161,6 @@ def test_there_and_back_again(tmp_path):
             eventually(lambda: len(contested.pods(phase="Running")), 8, SLOW)
             eventually(lambda: len(line.pods(phase="Running")), RUNNING, SLOW)
             eventually(lambda: len(snapshot(line)[1]), 2 * RUNNING, SLOW)
-            eventually(lambda: racks.nodes_of("theirs"), ["a0", "a1"], SLOW)
 
             def everything():
                 return snapshot(line), snapshot(contested), snapshot(racks.space)
