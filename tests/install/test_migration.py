@@ -92,7 +92,7 @@ def preempts_everything_else(space, name):
 class DedicatedRacks(Racks):
     """No other job's pods come here. Kueue takes a node whose name is not its hostname for a failed one."""
 
-    TAINT = {"key": "example.com/racks", "effect": "NoSchedule"}  # noqa: RUF012
+    TAINT = {"key": "example.com/racks", "effect": "NoSchedule"}
 
     def __init__(self, space):
         super().__init__(space)
@@ -139,7 +139,7 @@ def test_there_and_back_again(tmp_path):
             racks = DedicatedRacks(Space(cluster, "racks"))
             stays(lambda: condition(racks.space.get("ClusterQueue", "racks-main"), "Active")[0], "True")
             racks.space.create(in_one_rack("theirs", 2))
-            eventually(lambda: racks.nodes_of("theirs") == ["a0", "a1"] or print(racks.space.workload("theirs").get("status"), [(p["spec"], p["status"]) for p in racks.space.pods()]) or time.sleep(5), True, 40)
+            eventually(lambda: racks.nodes_of("theirs"), ["a0", "a1"], SLOW)
             line.queue(RUNNING)
             contested.queue(8, preemption=PREEMPTING)
             names = [f"job{number:03}" for number in range(2 * RUNNING)]
