@@ -96,7 +96,8 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         *_rules("patch", _QUEUEING),
         *_rules("patch delete", list(dict.fromkeys([*queued, resources.PODS]))),
         *_rules("create patch delete", made),
-        *_rules("patch", [*_QUEUEING, *queued], "/status"),
+        # A pod of any kind of job is marked Failed if it is pinned to a node that has failed.
+        *_rules("patch", [*_QUEUEING, *queued, resources.PODS], "/status"),
         *_rules("update", [resources.WORKLOADS], "/status"),
         # OpenShift asks for this of whoever makes an owner reference that blocks deletion.
         *_rules("update", [*made, *queued], "/finalizers"),

@@ -48,6 +48,7 @@ def test_a_job_moves_to_another_rack_if_its_own_has_no_spare_node(space):
     assert space.evictions("train") == {"NodeFailures": 1} and "unhealthyNodes" not in space.workload("train")["status"]
 
 
+@pytest.mark.settings(integrations={"frameworks": ["batch/job"]})  # so kuota has no rights that are for queued Pods
 def test_a_pod_that_is_pinned_to_a_tainted_node_is_failed_so_that_another_is_made(space):
     racks = Racks(space, "a0 a1")
     space.create(held_back(in_one_rack("train", 1)))
