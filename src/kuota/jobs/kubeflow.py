@@ -55,9 +55,12 @@ class KubeflowJob(ResizableJob, ManagedJob):
             },
         )
 
+    def hold(self) -> None:
+        self._clean_up_at_the_end()
+        super().hold()
+
     def start(self, placements: list[Placement]) -> None:
-        # The operators' default leaves workers and parameter servers running after the end, on their GPUs.
-        put(self.obj, _CLEAN_UP, dig(self.obj, _CLEAN_UP, "Running"))
+        self._clean_up_at_the_end()  # An edit may have taken it out since.
         super().start(placements)
 
     def keep_placement(self, before: Self) -> None:
@@ -92,6 +95,10 @@ class KubeflowJob(ResizableJob, ManagedJob):
             after = sum(r.after.replicas * r.after.requests.get(resource, 0) for r in resizes.values())
             if before and after != before:
                 gang["minResources"][resource] = spell(resource, quantity.parse(least) * after / before)
+
+    def _clean_up_at_the_end(self) -> None:
+        """The operators' default leaves workers and parameter servers running after the end, on their GPUs."""
+        put(self.obj, _CLEAN_UP, dig(self.obj, _CLEAN_UP, "Running"))
 
     def _succeeded(self, role: str) -> int:
         # Stopping deletes even the pods that succeeded, so the next run needs all of them again.
