@@ -8,6 +8,7 @@ from msgspec import json
 from kuota.api import names
 from kuota.api.config import ResourceRules
 from kuota.api.topology import HOSTNAME
+from kuota.api.topology_request import UNCONSTRAINED
 from kuota.controller.pods.queued_pod import PodReader
 from kuota.controller.topology.node_account import NodeAccount, beyond_placements
 from kuota.scheduling.model.nodes import NodeInfo, Placement
@@ -25,6 +26,15 @@ def bound(node, gpus, stopping):
     manifest["spec"]["nodeName"] = node
     manifest["metadata"]["deletionTimestamp"] = "2025-01-01T00:00:00Z" if stopping else None
     return READER.read(json.encode(manifest))
+
+
+def test_the_pods_of_a_pod_set_share_one_demand_that_still_selects_a_flavor_of_one_node():
+    manifests = [pod("p", annotations={UNCONSTRAINED: "true"}) for _ in range(2)]
+    for manifest, hostname in zip(manifests, "ab", strict=True):
+        manifest["spec"]["nodeSelector"] = {HOSTNAME: hostname}
+    one, other = (READER.read(json.encode(manifest)) for manifest in manifests)
+    assert one.demand is other.demand and (one.pinned_to, other.pinned_to) == ("a", "b")
+    assert one.demand.selects({HOSTNAME: "a"}) and not one.demand.selects({"pool": "spot"})
 
 
 @given(st.lists(st.tuples(nodes, st.integers(1, 3), st.booleans())), st.dictionaries(nodes, st.integers(1, 3)))

@@ -1,5 +1,6 @@
 """The little that is kept of each pod of a queued job."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
@@ -30,6 +31,10 @@ class PodDemand(NamedTuple):
     requests: tuple[tuple[str, int], ...]  # as quota counts them
     node_selector: frozenset[tuple[str, str]]  # without the hostname that a placed pod is pinned to
     footprint: Footprint = ()  # as its node counts it
+    pinned: bool = False
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return all(pair in self.node_selector or (self.pinned and pair[0] == HOSTNAME) for pair in labels.items())
 
 
 class PodNumbers(NamedTuple):
@@ -115,6 +120,7 @@ class PodReader:
             self._calculator.of_pod(spec),
             frozenset(selector.items()),
             footprint_of(spec),
+            placed,
         )
         return QueuedPod(
             metadata=lean_metadata(meta),

@@ -45,7 +45,7 @@ def _flavors(demand: PodDemand, resource: str, queue: ClusterQueueState, admitte
     """A start puts the flavor's node labels into the pod's selector. Where that leaves a doubt, each is charged."""
     listed = queue.flavors[queue.group_of[resource]] if resource in queue.group_of else []
     labels = {flavor.name: flavor.spec.node_labels for flavor in listed}
-    selected = [name for name in labels if demand.node_selector.issuperset(labels[name].items())]
+    selected = [name for name in labels if demand.selects(labels[name])]
     most = max((len(labels[name]) for name in selected), default=0)
     # A pod from an earlier admission selects another flavor. One whose flavor has been relabelled selects none.
     if admitted and (admitted in selected or admitted not in labels or not most):
