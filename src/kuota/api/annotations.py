@@ -14,7 +14,15 @@ PREFIX = "kuota.dev/"
 
 # Add a new annotation to one of these.
 _ON_JOBS = (*resizing.SETTINGS, timing.EXPECTED_RUNTIME)
-_ON_QUEUES = (timing.BACKFILL, timing.MIN_RUNTIME, timing.PROTECT_BORROWERS, timing.BUDGET)
+_ON_QUEUES = (
+    timing.BACKFILL,
+    timing.MIN_RUNTIME,
+    timing.PROTECT_BORROWERS,
+    timing.BUDGET,
+    timing.DEFRAGMENT,
+    timing.MOVE_INTERVAL,
+    timing.RESTART_TIME,
+)
 _ON_FLAVORS = (PREFIX + "gpu-memory", PREFIX + "gpu-tflops")
 _WRITTEN_BY_KUOTA = (
     *resizing.RECORDS,

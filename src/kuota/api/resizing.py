@@ -25,14 +25,15 @@ SETTINGS = (
     GRAD_ACCUM_ENV := "kuota.dev/grad-accum-env",
     RESIZE_TO := "kuota.dev/resize-to",
 )
-# The controller's records: on a Workload, what can change, what was asked for, and the first shape left
-# to try after a step down; on a job, what a resize changed, and what was moved into a private runtime.
+# The controller's records: on a Workload, what can change, what was asked for, the first shape left to try after a
+# step down, and its last move; on a job, what a resize changed, and what was moved into a private runtime.
 RECORDS = (
     RESIZE_LIMITS := "kuota.dev/leeway",
     REQUESTED := "kuota.dev/requested",
     RESIZED := "kuota.dev/resized",
     AS_WRITTEN := "kuota.dev/as-written",
     STEPPED_DOWN := "kuota.dev/stepped-down-to",
+    MOVE := "kuota.dev/move",
 )
 _OPT_INS = (GPUS, SHAPES, SIZER, RESIZE_TO)
 LLM_PREFIX = "kuota.dev/llm-"
@@ -73,10 +74,13 @@ def opted_in(annotations: Mapping[str, str]) -> bool:
     return asks and names.PREBUILT_WORKLOAD not in annotations
 
 
+def is_resumable(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(RESUMABLE, "").lower() == "true"
+
+
 def grow_after(annotations: Mapping[str, str]) -> float | None:
     """None for a job that is never restarted to grow."""
-    resumable = annotations.get(RESUMABLE, "").lower() == "true"
-    return parse_duration(annotations.get(GROW_AFTER, DEFAULT_GROW_AFTER)) if resumable else None
+    return parse_duration(annotations.get(GROW_AFTER, DEFAULT_GROW_AFTER)) if is_resumable(annotations) else None
 
 
 def setting_problems(annotations: Mapping[str, str]) -> Iterator[str]:

@@ -100,6 +100,10 @@ def timing_problems(field: str, annotations: Mapping[str, str], kind: str) -> It
             yield f"{field}[{key}]: {error}"
 
 
+def defragments(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(DEFRAGMENT, "").lower() == "true"
+
+
 def timing_of(annotations: Mapping[str, str]) -> Timing:
     """Raises InvalidError."""
     return Timing(
@@ -107,7 +111,7 @@ def timing_of(annotations: Mapping[str, str]) -> Timing:
         parse_duration(annotations.get(MIN_RUNTIME, "0")),
         _parse_switch(annotations.get(PROTECT_BORROWERS, "false")),
         parse_budget(annotations[BUDGET]) if BUDGET in annotations else None,
-        _parse_switch(annotations.get(DEFRAGMENT, "false")),
+        defragments(annotations),
         parse_duration(annotations[MOVE_INTERVAL]) if MOVE_INTERVAL in annotations else Timing().move_interval,
         parse_duration(annotations[RESTART_TIME]) if RESTART_TIME in annotations else Timing().restart_time,
     )

@@ -31,6 +31,7 @@ ADMITTED = "Admitted"
 EVICTED = "Evicted"
 PREEMPTED = "Preempted"
 BACKFILLED = "Backfilled"  # kuota's own
+MOVED = "Moved"  # and so is this
 REQUEUED = "Requeued"
 PODS_READY = "PodsReady"
 UNSCHEDULABLE = "Unschedulable"  # kuota's own
@@ -49,6 +50,7 @@ class EvictionReason(StrEnum):
     PREEMPTED = "Preempted"
     JOB_CHANGED = "JobChanged"
     GROWING = "Growing"
+    MOVING = "Moving"
     STEPPING_DOWN = "SteppingDown"  # No worker cluster took it at its size.
     CLUSTERS_FULL = "ClustersFull"  # It is pinned to them, and another job can use its quota elsewhere.
     PODS_READY_TIMEOUT = "PodsReadyTimeout"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kuota.api import names, quantity
+from kuota.api import names, quantity, timing
 from kuota.api.checks import MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER, AdmissionCheck
 from kuota.api.documents import dig
 from kuota.api.errors import InvalidError
@@ -12,7 +12,7 @@ from kuota.api.multicluster import MultiKueueConfig
 from kuota.api.nodes import Node
 from kuota.api.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from kuota.api.resizing import is_gpu
-from kuota.api.topology import Topology
+from kuota.api.topology import HOSTNAME, Topology
 from kuota.check.findings import Finding, Item
 from kuota.check.inventory import Inventory
 
@@ -53,6 +53,8 @@ def queue_findings(inventory: Inventory) -> Iterator[Finding]:
     for item, queue in inventory.all(ClusterQueue):
         if queue.spec.namespace_selector is None:
             yield item.warning("spec.namespaceSelector: is unset, which lets no namespace in; {} lets in all")
+        if problem := _why_nothing_moves(inventory, queue):
+            yield item.warning(f"metadata.annotations[{timing.DEFRAGMENT}]: has no effect, since {problem}")
     for item, local in inventory.all(LocalQueue):
         if not local.spec.cluster_queue:
             yield item.error("spec.clusterQueue: is unset, so its jobs can never start")
@@ -89,6 +91,19 @@ def shut_out(inventory: Inventory, item: Item, local: LocalQueue) -> Iterator[Fi
         whom = f"namespace {namespace}" if selector else "any namespace"
         message = f"the namespaceSelector of ClusterQueue {queue.metadata.name} does not select {whom}"
         yield item.error(message, "spec.clusterQueue" if item.key.group == names.GROUP else "metadata.namespace")
+
+
+def _why_nothing_moves(inventory: Inventory, queue: ClusterQueue) -> str | None:
+    """A flavor or Topology that was not read might do."""
+    if not timing.defragments(queue.metadata.annotations):
+        return None
+    for name in queue.spec.flavor_names:
+        if (flavor := inventory.get(ResourceFlavor, name)) is None:
+            return None
+        topology = inventory.get(Topology, flavor.spec.topology_name or "")
+        if flavor.spec.topology_name and (topology is None or topology.levels[-1:] == (HOSTNAME,)):
+            return None
+    return f"none of its flavors has a Topology that ends with {HOSTNAME}"
 
 
 def _quota_owners(inventory: Inventory) -> list[tuple[Item, ClusterQueue | Cohort]]:

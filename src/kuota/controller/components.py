@@ -26,6 +26,8 @@ from kuota.controller.resizing.training_runtimes import TrainingRuntimes
 from kuota.controller.resizing.trials import Trials
 from kuota.controller.telemetry.metrics import Metrics
 from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.disruption_budgets import DisruptionBudgets
+from kuota.controller.topology.moves import MovePlugin
 from kuota.controller.topology.node_caches import NodeCaches
 from kuota.controller.topology.placed_pods import PlacedPods
 from kuota.jobs.dispatchable import DispatchableJob
@@ -56,10 +58,12 @@ class Components:
         self.node_caches = NodeCaches(client)
         self.placed_pods = PlacedPods(account, self.node_caches)
         self.placements = PlacementPlugin(calculator, self.node_caches, self.placed_pods)
+        self.disruption_budgets = DisruptionBudgets(client, caches.cluster_queues)
         plugins = [
             ResizingPlugin(caches, self.sizing, calculator),
             PinPlugin(self.clusters),
             self.placements,
+            MovePlugin(jobs, self.placements, self.disruption_budgets),
             PodsPlugin(account, loop),
         ]
         self.sync = SchedulerSync(config, loop, caches, jobs, calculator, plugins)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from kuota.api.gates import places_pods
 from kuota.controller.budgets.billing import Billing
@@ -46,6 +47,8 @@ def _start_plugins(parts: Components, events: Events, stack: AsyncExitStack) -> 
     parts.clusters.start(parts.work)
     parts.clusters.on_change.add(workloads.refresh_plugins)
     stack.push_async_callback(parts.clusters.close)
+    parts.disruption_budgets.on_all.add(workloads.refresh_plugins)
+    parts.disruption_budgets.on_workload.add(partial(parts.sync.loop.before_next_cycle, workloads.refresh))
 
 
 async def _charge_what_runs(parts: Components) -> UnadmittedJobs:
@@ -65,8 +68,11 @@ async def _start_placement(parts: Components, events: Events) -> None:
     watches = NodeWatches(caches, parts.node_caches, nodes)
     if places_pods(parts.config.feature_gates):
         parts.spawn(watches.run())
+        parts.spawn(parts.disruption_budgets.run())
         with suppress(TimeoutError):  # Then only the queues with a Topology wait, and the watches log why.
-            await asyncio.wait_for(watches.ready.wait(), _NODES_SECONDS)
+            async with asyncio.timeout(_NODES_SECONDS):
+                await watches.ready.wait()
+                await parts.disruption_budgets.ready.wait()
     second_pass = SecondPass(sync, nodes, parts.placements, events, parts.config.feature_gates)
     ungater = Ungater(parts.client, pods, events)
     ungater.on_ungated.add(parts.metrics.note_pod_placed)

@@ -12,6 +12,7 @@ from kuota.api.workload import (
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
+    MOVED,
     PODS_READY,
     QUOTA_RESERVED,
     UNSCHEDULABLE,
@@ -41,6 +42,7 @@ class Milestone(StrEnum):
     SUBMITTED = "Submitted"
     EVICTED = "Evicted"
     RESIZED = "Resized"
+    MOVED = "Moved"
     ADMITTED = "Admitted"
     READY = "Ready"
     FINISHED = "Finished"
@@ -51,11 +53,13 @@ _EVENTS = {
     "Started": Milestone.ADMITTED,
     "Admitted": Milestone.ADMITTED,
     "Resized": Milestone.RESIZED,
+    "Moved": Milestone.MOVED,
     "Stopped": Milestone.EVICTED,
 }
 _CONDITIONS = {
     ADMITTED: Milestone.ADMITTED,
     resizing.CONDITION: Milestone.RESIZED,
+    MOVED: Milestone.MOVED,
     PODS_READY: Milestone.READY,
     EVICTED: Milestone.EVICTED,
     FINISHED: Milestone.FINISHED,

@@ -8,6 +8,7 @@ from kuota.api.times import parse_time, render_time
 from kuota.api.workload import Workload
 from kuota.insight import record, words
 from kuota.insight.answers import Explanation, Holder, Lack, Start
+from kuota.insight.moves import in_the_way
 from kuota.insight.view import ClusterView, in_order, namespace_of
 from kuota.scheduling.forecast import Estimate
 from kuota.scheduling.model.workloads import Assignment, Entry, WorkloadInfo
@@ -133,6 +134,7 @@ class _WaitDetails:
             yield _why_not_preempt(queue, possible, self._view.config.fair_sharing is not None)
         elif any(isinstance(lack, NoPlace) and not (lack.never or lack.vacating) for lack in reason.lacks):
             yield _never_preempts(queue) or "The jobs that it may preempt would not clear enough room on the nodes"
+        yield from in_the_way(self._view, self._info, queue, self._name)
 
     def head(self, first: Entry) -> str:
         name = self._name(first.info) or "a job of another namespace"

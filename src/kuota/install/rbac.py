@@ -81,6 +81,7 @@ def _controller_rules(frameworks: Frameworks) -> list[Json]:
         resources.NODES,
         resources.VOLUMES,
         resources.VOLUME_CLAIMS,
+        resources.DISRUPTION_BUDGETS,
     ]
     return [
         *_rules(_READ, [*watched, *_QUEUEING, *queued, *made]),

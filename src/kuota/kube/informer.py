@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, field, json
@@ -263,3 +263,18 @@ class Informer(Generic[T]):
         except Exception:  # One bad object must not stop the others.
             obj = new or old
             log.exception("cannot handle", extra={"kind": self.resource.kind, "object": obj and obj.metadata.key})
+
+
+@asynccontextmanager
+async def watching(informers: list[Informer[Any]]) -> AsyncIterator[None]:
+    """They are filled when the block begins, and empty again after it."""
+    async with asyncio.TaskGroup() as tasks:
+        watches = [tasks.create_task(informer.run()) for informer in informers]
+        for informer in informers:
+            await informer.synced.wait()
+        yield
+        for watch in watches:
+            watch.cancel()
+    for informer in informers:
+        informer.clear()
+        informer.synced.clear()

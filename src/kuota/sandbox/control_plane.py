@@ -15,7 +15,7 @@ ADMIN, CONTROLLER = "admin", "kuota-controller"
 # No node lifecycle controller, since the simulated nodes send no heartbeats.
 _CONTROLLERS = (
     "job,cronjob,deployment,replicaset,statefulset,garbagecollector,namespace,podgc,"
-    "resourcequota,serviceaccount,ttl-after-finished,clusterrole-aggregation"
+    "resourcequota,serviceaccount,disruption,ttl-after-finished,clusterrole-aggregation"
 )
 # There is no storage here, and real manifests mount some.
 _VOLUME_PLUGINS = ("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits")

@@ -8,7 +8,7 @@ from kuota.api.times import render_time
 from kuota.api.workload import CheckState, EvictionReason, UnhealthyNode
 from kuota.controller.workloads.lifecycle import Situation, advance
 from kuota.controller.workloads.status import StatusUpdate
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Grow, Move, Preempt
 from kuota.scheduling.model.workloads import WorkloadInfo
 from kuota.scheduling.reasons import Inadmissible, Preemption, WaitCode
 from tests.controller.workloads.states import ONE_GPU, START, changed, workload
@@ -146,3 +146,14 @@ def test_a_job_is_not_ready_while_a_pod_finds_no_node():
     assert changed(stuck, lambda update: update.report_readiness(True)) == stuck
     freed = changed(stuck, lambda update: update.report_unschedulable(""))
     assert changed(freed, lambda update: update.report_readiness(True)).status.true("PodsReady")
+
+
+@pytest.mark.parametrize(("namespace", "whom"), [(workload().metadata.namespace, "large"), ("b", "uid-1 of team")])
+def test_a_move_says_for_whom_and_names_no_other_tenant_s_job(namespace, whom):
+    move = Move(INFO, ONE_GPU, INFO._replace(uid="uid-1", name=f"{namespace}/large"), "team")
+    stopping = changed(
+        workload("admitted"), lambda update: advance(update, Situation(None, move, None, (), [], {}, None))
+    )
+    assert stopping.status.true("Evicted").reason == "Moving" and not stopping.status.true("Moved")
+    update, _ = advanced(changed(stopping, StatusUpdate.release), ADMIT)
+    assert update.status.true("Moved").message == f"Moved to other nodes, to make room for Workload {whom}"

@@ -164,7 +164,7 @@ def test_nothing_moves_for_a_job_without_quota():
     assert (world.run("large", pods(1, 8)), world.moved, world.outlook("large")) == (None, [], None)
 
 
-def test_nothing_moves_where_kube_scheduler_picks_the_node():
+def test_nothing_moves_where_placements_name_only_racks():
     world = two_and_four(levels=LEVELS[:2])
     assert (world.run("large", pods(1, 8)), world.moved) == (None, [])
 
@@ -257,13 +257,15 @@ def test_a_new_scheduler_goes_on_with_a_move(stopped):
     before = two_and_four()
     before.slow = True
     before.run("large", pods(1, 8))
-    world = Pinned(opted_in(gpus=7))
+    world = Pinned(opted_in(gpus=14))
     world.slow = True
     world.put("four", N1, 4)
+    world.infos["large"] = before.infos["large"]
     world.infos["urgent"] = WorkloadInfo("urgent", "urgent", "ns/main", 9, 0, Shapes(((pods(1, 2),),)))
-    world.scheduler.submit(world.infos["urgent"])
-    destination = before.moves[0].assignment
-    info = world.infos["two"] = before.infos["two"]._replace(moving_to=destination, moved_at=0)
+    for name in ("large", "urgent"):
+        world.scheduler.submit(world.infos[name])
+    move = {"moving_to": before.moves[0].assignment, "moving_for": "large", "moved_at": 0}
+    info = world.infos["two"] = before.infos["two"]._replace(**move)
     if stopped:
         world.scheduler.submit(info)
         world.settle()
@@ -272,7 +274,7 @@ def test_a_new_scheduler_goes_on_with_a_move(stopped):
         world.scheduler.reserve(info, before.stopping["two"], 0, leaving=True)
         world.settle()
         world.stopped("two")
-    assert (world.hosts("two"), world.hosts("urgent")) == ({N1: 1}, None)
+    assert [world.hosts(name) for name in ("two", "large", "urgent")] == [{N1: 1}, {N0: 1}, None]
 
 
 def test_a_forecast_takes_a_move_for_done():

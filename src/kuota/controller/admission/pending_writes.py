@@ -13,7 +13,7 @@ stands until a newer version of the Workload tells. An eviction stands until the
 from collections import Counter
 from collections.abc import Iterable
 
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Stop
 
 
 class PendingWrites:
@@ -21,7 +21,7 @@ class PendingWrites:
         # All by UID.
         self._admissions: dict[str, Admit] = {}
         self._attempts = Counter[str]()
-        self._evictions: dict[str, Preempt | Grow] = {}
+        self._evictions: dict[str, Stop] = {}
 
     @property
     def admissions(self) -> Iterable[Admit]:
@@ -30,7 +30,7 @@ class PendingWrites:
     def admission(self, uid: str) -> Admit | None:
         return self._admissions.get(uid)
 
-    def eviction(self, uid: str) -> Preempt | Grow | None:
+    def eviction(self, uid: str) -> Stop | None:
         return self._evictions.get(uid)
 
     def in_flight(self, uid: str) -> bool:
@@ -39,7 +39,7 @@ class PendingWrites:
     def admit(self, decision: Admit) -> None:
         self._admissions[decision.info.uid] = decision
 
-    def evict(self, decision: Preempt | Grow) -> Admit | None:
+    def evict(self, decision: Stop) -> Admit | None:
         """If nobody knows yet that the Workload was admitted, the admission is taken back instead, and returned."""
         uid = decision.info.uid
         if uid in self._admissions and not self.in_flight(uid):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from kuota.api.documents import Json
 from kuota.api.workload import Workload
-from kuota.scheduling.model.decisions import Admit
+from kuota.scheduling.model.decisions import Admit, Stop
 from kuota.scheduling.model.workloads import Assignment, WorkloadInfo
 
 
@@ -24,6 +24,10 @@ class AdmissionPlugin(ABC):
 
     def spec_patch(self, workload: Workload, admit: Admit | None) -> Json:
         """What a Workload without quota must be changed to first. `admit` is its admission, if that is to follow."""
+        return {}
+
+    def patch_before_stop(self, workload: Workload, stop: Stop) -> Json:
+        """What a Workload must be changed to before that eviction is written."""
         return {}
 
     async def preview(self, workload: Workload, info: WorkloadInfo) -> WorkloadInfo:

@@ -9,7 +9,7 @@ from kuota.api.config import Configuration
 from kuota.controller.admission.pending_writes import PendingWrites
 from kuota.controller.listeners import Listeners
 from kuota.kube.workqueue import SLICE_SECONDS
-from kuota.scheduling.model.decisions import Admit, Decision, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Decision, Stop
 from kuota.scheduling.scheduler import Scheduler
 from kuota.scheduling.view import ClusterQueueState, LocalQueueState
 
@@ -80,7 +80,7 @@ class SchedulerLoop:
     def _keep(self, decision: Decision) -> None:
         if isinstance(decision, Admit):
             self.pending.admit(decision)
-        elif isinstance(decision, Preempt | Grow) and (taken_back := self.pending.evict(decision)):
+        elif isinstance(decision, Stop) and (taken_back := self.pending.evict(decision)):
             self._scheduler.submit(taken_back.info)
 
     @contextmanager

@@ -18,7 +18,7 @@ from kuota.api.workload import (
     Workload,
 )
 from kuota.controller.admission.plugin import AdmissionPlugin
-from kuota.scheduling.model.decisions import Admit
+from kuota.scheduling.model.decisions import Admit, Stop
 from kuota.scheduling.model.requests import RequestCalculator
 from kuota.scheduling.model.run_times import Basis, RunTime
 from kuota.scheduling.model.shapes import Shapes
@@ -97,6 +97,10 @@ class WorkloadInfoBuilder:
     def spec_patch(self, workload: Workload, admit: Admit | None) -> Json:
         """The next change that a plugin needs of a Workload without quota."""
         return next(filter(None, (plugin.spec_patch(workload, admit) for plugin in self.plugins_of(workload))), {})
+
+    def patch_before_stop(self, workload: Workload, stop: Stop) -> Json:
+        patches = (plugin.patch_before_stop(workload, stop) for plugin in self.plugins_of(workload))
+        return next(filter(None, patches), {})
 
     def _checked(self, workload: Workload) -> WorkloadInfo:
         if problems := "; ".join(workload_problems(workload)):

@@ -8,7 +8,7 @@ from kuota.api import resizing, resources
 from kuota.api.documents import Json
 from kuota.api.meta import Metadata, OwnerReference
 from kuota.api.times import render_time
-from kuota.api.workload import EVICTED, QUOTA_RESERVED, Workload
+from kuota.api.workload import EVICTED, MOVED, QUOTA_RESERVED, Workload
 from kuota.jobs.base import Job
 from kuota.kube.client import ApiError, Client
 from kuota.kube.workqueue import Lane, WorkQueue
@@ -56,6 +56,8 @@ class Events:
             self.on_owners(new, "Resized", size.message)
         elif new.grew_from(old):
             self.on_owners(new, "Resized", f"Grown back to the requested {resizing.describe(new.spec.pod_sets)}")
+        if (moved := new.status.true(MOVED)) and not old.status.true(MOVED):
+            self.on_owners(new, MOVED, moved.message)
         rejected = [{c.name: c for c in w.status.admission_checks if c.state == "Rejected"} for w in (old, new)]
         for name in rejected[1].keys() - rejected[0].keys():
             self._emit(

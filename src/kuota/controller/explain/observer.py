@@ -27,6 +27,8 @@ from kuota.controller.pods.queued_pod import SELECTOR, UNENDED, PodReader, Queue
 from kuota.controller.resizing.admission import ResizingPlugin
 from kuota.controller.resizing.sizing import Sizing
 from kuota.controller.topology.admission import PlacementPlugin
+from kuota.controller.topology.disruption_budgets import DisruptionBudgets
+from kuota.controller.topology.moves import MovePlugin
 from kuota.controller.topology.node_caches import NodeCaches
 from kuota.controller.topology.node_sync import NodeSync
 from kuota.controller.topology.placed_pods import PlacedPods
@@ -129,7 +131,9 @@ class Observer:
         sizing, calculator = Sizing(frozen), RequestCalculator(config.resources)
         plugins = [ResizingPlugin(frozen, sizing, calculator), PinPlugin(_UnseenClusters(client, config, frozen, []))]
         placements = PlacementPlugin(calculator, nodes.caches, PlacedPods(account, nodes.caches))
-        sync = SchedulerSync(config, SchedulerLoop(config), frozen, jobs, calculator, [*plugins, placements])
+        unread = DisruptionBudgets(client, frozen.cluster_queues)  # so that this scheduler moves no job
+        moves = MovePlugin(jobs, placements, unread)
+        sync = SchedulerSync(config, SchedulerLoop(config), frozen, jobs, calculator, [*plugins, placements, moves])
         await sync.load()
         if self._on_nodes:
             NodeSync(nodes.caches, frozen.topologies, nodes.queued_pods, placements, sync).start()

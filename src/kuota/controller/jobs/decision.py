@@ -8,7 +8,7 @@ from kuota.api.workload import ADMITTED, DEACTIVATION_TARGET, EVICTED, EvictionR
 from kuota.controller.jobs import steps
 from kuota.controller.jobs.plugins import PLUGINS
 from kuota.controller.jobs.steps import Plan
-from kuota.controller.jobs.workload_builder import mismatch
+from kuota.controller.jobs.workload_builder import mismatch, resumable_changed
 from kuota.jobs.base import Job, Progress, UnqueueableError
 from kuota.jobs.job_object import Outcome
 
@@ -130,12 +130,12 @@ def _difference(seen: Observed, workload: Workload) -> str | None:
 
 
 def _follow_while_running(job: Job, workload: Workload) -> Plan:
-    """Only its priority class can change by now, and the Pods of a group."""
+    """Only its priority class and whether it can resume can change by now, and the Pods of a group."""
     if prebuilt := job.meta.tag(names.PREBUILT_WORKLOAD):
         return [steps.Adopt(prebuilt)] if job.is_group else []
     ref = workload.spec.priority_class_ref
     relabelled = job.meta.labels.get(names.PRIORITY_CLASS) != (ref.name if ref and ref.of_workloads else None)
-    return [steps.Follow()] if job.is_group or relabelled else []
+    return [steps.Follow()] if job.is_group or relabelled or resumable_changed(job, workload) else []
 
 
 def _stopping(job: Job, workload: Workload, deleted: bool) -> Plan:

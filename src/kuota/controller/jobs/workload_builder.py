@@ -98,7 +98,7 @@ class WorkloadBuilder:
         return workload
 
     def update(self, job: Job, workload: Workload) -> Json:
-        """The patch that makes a Workload follow its job. One that holds quota follows only its priority."""
+        """The patch that makes a Workload follow its job. One that holds quota follows only in what costs none."""
         have, want = workload.spec, self.workload(job)
         # A priority that an admin set on the Workload stands until the job names another class.
         spec = replace(have)
@@ -121,6 +121,8 @@ class WorkloadBuilder:
             resized = spec.pod_sets is not have.pod_sets or edits.keys() & resizing.SETTINGS
             if resizing.STEPPED_DOWN in present and (resized or spec.queue_name != have.queue_name):
                 edits[resizing.STEPPED_DOWN] = None  # It was a step from another size, or on other nodes.
+        elif resumable_changed(job, workload):
+            metadata["annotations"] = {resizing.RESUMABLE: job.meta.annotations.get(resizing.RESUMABLE)}
         if {o.uid for o in want.metadata.owner_references} - {o.uid for o in workload.metadata.owner_references}:
             metadata["ownerReferences"] = want.metadata.owner_references
         changes = {} if spec == have else merge_patch(to_json(have), to_json(spec))
@@ -139,6 +141,10 @@ class WorkloadBuilder:
         if name not in classes:
             raise UnqueueableError(f"PriorityClass {name} does not exist")
         return PriorityClassRef("scheduling.k8s.io", "PriorityClass", name), classes[name].value
+
+
+def resumable_changed(job: Job, workload: Workload) -> bool:
+    return job.meta.annotations.get(resizing.RESUMABLE) != workload.metadata.annotations.get(resizing.RESUMABLE)
 
 
 def mismatch(job: Job, workload: Workload, progress: Progress) -> str | None:

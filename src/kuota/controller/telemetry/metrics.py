@@ -15,7 +15,7 @@ from kuota.controller.cluster.caches import Caches
 from kuota.controller.cluster.job_store import JobRef, JobStore
 from kuota.controller.telemetry.gauges import Gauges
 from kuota.jobs.pods import Pod
-from kuota.scheduling.model.decisions import Admit, Decision, Preempt, Wait
+from kuota.scheduling.model.decisions import Admit, Decision, Move, Preempt, Wait
 
 _WAIT_BUCKETS = (1, *(2.5 * 2**n for n in range(13)))
 _RUN_BUCKETS = (1, *(2.5 * 2**n for n in range(15)))
@@ -48,6 +48,7 @@ _OTHERS = {
     "multikueue_workloads_dispatched_total": ((*_QUEUE, "cluster"), "Workloads offered to a worker cluster."),
     "multikueue_workloads_admitted_total": ((*_QUEUE, "cluster"), "Workloads that went to a worker cluster."),
     "resizes_total": ((*_QUEUE, "direction", *_CLASS), "Admissions at a changed size."),
+    "moves_total": ((*_QUEUE, "for_cluster_queue"), "Jobs stopped to start again on other nodes, and for whom."),
 }
 _BUCKETS = {
     "execution_time_seconds": _RUN_BUCKETS,
@@ -55,7 +56,7 @@ _BUCKETS = {
     "pod_scheduling_gate_removal_seconds": Histogram.DEFAULT_BUCKETS,
     "workload_creation_latency_seconds": tuple(0.01 * 2**n for n in range(11)),
 }
-_PREFIXES = {"resizes": "kuota_", "multikueue": ""}  # by the first word; the rest have kueue_
+_PREFIXES = {"resizes": "kuota_", "moves": "kuota_", "multikueue": ""}  # by the first word; the rest have kueue_
 
 
 class Metrics:
@@ -93,6 +94,9 @@ class Metrics:
             if isinstance(decision, Preempt):
                 labels = {"preempting_cluster_queue": decision.by_queue, "reason": decision.cause.value}
                 self._record("preempted_workloads_total", labels)
+            elif isinstance(decision, Move):
+                labels = {"cluster_queue": decision.assignment.queue, "for_cluster_queue": decision.by_queue}
+                self._record("moves_total", labels)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         if new and not old:
@@ -194,7 +198,7 @@ class Metrics:
         if namespace:  # a LocalQueue
             selectors = [{"name": name, "namespace": namespace}]
         else:
-            selectors = [{"cluster_queue": name}, {"preempting_cluster_queue": name}]
+            selectors = [{"cluster_queue": name}, {"preempting_cluster_queue": name}, {"for_cluster_queue": name}]
         for labels in selectors:
             for family, label_names in self._families.values():
                 if labels.keys() <= {*label_names}:

@@ -6,6 +6,7 @@ from kuota.api.workload import Workload
 from kuota.controller.cluster.caches import Caches
 from kuota.controller.topology.node_caches import NodeCaches
 from kuota.controller.topology.node_sync import NodeSync
+from kuota.kube.informer import watching
 
 
 class NodeWatches:
@@ -20,18 +21,10 @@ class NodeWatches:
     async def run(self) -> None:
         while True:
             await self._until(wanted=True)
-            async with asyncio.TaskGroup() as tasks:
-                watches = [tasks.create_task(informer.run()) for informer in self._caches.informers]
-                for informer in self._caches.informers:
-                    await informer.synced.wait()
+            async with watching(self._caches.informers):
                 self._sync.start()
                 await self._until(wanted=False)
                 self._sync.stop()
-                for watch in watches:
-                    watch.cancel()
-            for informer in self._caches.informers:
-                informer.clear()
-                informer.synced.clear()
 
     async def _until(self, wanted: bool) -> None:
         while self._wanted() != wanted:

@@ -10,6 +10,7 @@ from kuota.api.workload import (
     ADMITTED,
     DEACTIVATION_TARGET,
     EVICTED,
+    MOVED,
     PODS_READY,
     PREEMPTED,
     QUOTA_RESERVED,
@@ -19,14 +20,14 @@ from kuota.api.workload import (
     RequeueState,
 )
 from kuota.controller.workloads.status import StatusUpdate
-from kuota.scheduling.model.decisions import Admit, Grow, Preempt
+from kuota.scheduling.model.decisions import Admit, Grow, Move, Preempt, Stop
 from kuota.scheduling.model.shapes import WorkloadShape
 from kuota.scheduling.reasons import Reason
 
 
 class Situation(NamedTuple):
     admit: Admit | None
-    eviction: Preempt | Grow | None
+    eviction: Stop | None
     reason: Reason | None
     request: WorkloadShape
     check_rules: list[CheckRule]
@@ -126,11 +127,13 @@ def _holding(update: StatusUpdate, situation: Situation) -> float | None:
         gpus = sum(amount for (_, name), amount in situation.eviction.assignment.usage.items() if resizing.is_gpu(name))
         update.evict(EvictionReason.GROWING, f"Restarting at a larger size, for which quota is set aside ({gpus} GPUs)")
         return None
+    if isinstance(situation.eviction, Move):
+        message = f"Moving to other nodes, to make room for Workload {_for_whom(update, situation.eviction)}"
+        update.evict(EvictionReason.MOVING, message)
+        update.set(MOVED, False, EvictionReason.MOVING, message)
+        return None
     if preempt := situation.eviction:
-        # Another tenant's job is known here only by its UID.
-        same_tenant = preempt.by.name.startswith(f"{update.workload.metadata.namespace}/")
-        by = preempt.by.name.partition("/")[2] if same_tenant else f"{preempt.by.uid} of {preempt.by_queue}"
-        message = f"Preempted for Workload {by}, {preempt.cause.explanation}"
+        message = f"Preempted for Workload {_for_whom(update, preempt)}, {preempt.cause.explanation}"
         update.evict(EvictionReason.PREEMPTED, message)
         update.set(PREEMPTED, True, preempt.cause.value, message)
         return None
@@ -153,6 +156,12 @@ def _holding(update: StatusUpdate, situation: Situation) -> float | None:
         _await_pods(update, admitted.since, situation.pods_ready),
     )
     return min(filter(None, deadlines), default=None)
+
+
+def _for_whom(update: StatusUpdate, stop: Preempt | Move) -> str:
+    """Another tenant's job is known here only by its UID."""
+    same_tenant = stop.by.name.startswith(f"{update.workload.metadata.namespace}/")
+    return stop.by.name.partition("/")[2] if same_tenant else f"{stop.by.uid} of {stop.by_queue}"
 
 
 def _limit_run_time(update: StatusUpdate, since: float) -> float | None:

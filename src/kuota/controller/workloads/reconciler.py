@@ -70,7 +70,7 @@ class WorkloadReconciler:
             await self._workloads.patch(meta, {"spec": {"active": False}})
         elif (priority := self._new_priority(workload)) is not None:
             await self._workloads.patch(meta, {"spec": {"priority": priority}})
-        elif not (workload.status.admission or workload.finished) and (patch := self._spec_patch(workload)):
+        elif not workload.finished and (patch := self._plugins_patch(workload)):
             await self._workloads.patch(meta, patch)
         else:
             return False
@@ -87,8 +87,12 @@ class WorkloadReconciler:
         self._repriced.discard(key)
         return None
 
-    def _spec_patch(self, workload: Workload) -> Json:
-        return self._sync.infos.spec_patch(workload, self._pending.admission(workload.metadata.uid))
+    def _plugins_patch(self, workload: Workload) -> Json:
+        uid, infos = workload.metadata.uid, self._sync.infos
+        if workload.status.admission is None:
+            return infos.spec_patch(workload, self._pending.admission(uid))
+        stop = self._pending.eviction(uid)
+        return infos.patch_before_stop(workload, stop) if stop and not workload.evicted else {}
 
     async def _advance(self, workload: Workload) -> float | None:
         meta, situation = workload.metadata, self._situation(workload)

@@ -20,6 +20,7 @@ from kuota.api.workload import (
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
+    MOVED,
     PODS_READY,
     PREEMPTED,
     QUOTA_RESERVED,
@@ -44,12 +45,28 @@ _REQUEUED_AT_ONCE = (
     EvictionReason.PREEMPTED,
     EvictionReason.JOB_CHANGED,
     EvictionReason.GROWING,
+    EvictionReason.MOVING,
     EvictionReason.NODE_FAILURES,
     EvictionReason.STEPPING_DOWN,
     EvictionReason.CLUSTERS_FULL,
 )
 AWAITS_PLACEMENT = "PendingDelayedTopologyRequests"
 _READY, _NOT_READY = "Every pod is ready or has succeeded", "Not every pod is ready"
+
+
+def admission_of(assignment: Assignment) -> Admission:
+    assignments = [
+        PodSetAssignment(
+            pods.name,
+            pods.flavors,
+            {resource: quantity.render(resource, amount) for resource, amount in pods.amounts.items()},
+            pods.replicas,
+            pods.placement and TopologyAssignment.of(pods.placement.levels, pods.placement.domains),
+            "Pending" if pods.delayed else None,
+        )
+        for pods in assignment.pod_sets
+    ]
+    return Admission(assignment.queue, assignments)
 
 
 class StatusUpdate:
@@ -83,24 +100,15 @@ class StatusUpdate:
         self.set(ADMITTED, False, "NoReservation", "It holds no quota")
 
     def reserve(self, assignment: Assignment) -> None:
-        assignments = [
-            PodSetAssignment(
-                pods.name,
-                pods.flavors,
-                {resource: quantity.render(resource, amount) for resource, amount in pods.amounts.items()},
-                pods.replicas,
-                pods.placement and TopologyAssignment.of(pods.placement.levels, pods.placement.domains),
-                "Pending" if pods.delayed else None,
-            )
-            for pods in assignment.pod_sets
-        ]
-        self.status.admission = Admission(assignment.queue, assignments)
+        self.status.admission = admission_of(assignment)
         self.set(QUOTA_RESERVED, True, QUOTA_RESERVED, f"Quota is reserved in ClusterQueue {assignment.queue}")
         if assignment.backfilled:
             self.set(BACKFILLED, True, BACKFILLED, "It passed a blocked Workload, which it is expected not to delay")
         elif self.status.true(BACKFILLED):
             self.set(BACKFILLED, False, QUOTA_RESERVED, "It got its quota in its turn")
         self._drop(UNSCHEDULABLE)
+        if (past := self.status.true(EVICTED)) and past.reason == EvictionReason.MOVING:
+            self.set(MOVED, True, MOVED, past.message.replace("Moving", "Moved", 1))
         for kind in (EVICTED, PREEMPTED):
             if past := self.status.true(kind):
                 self.set(kind, False, QUOTA_RESERVED, f"Earlier: {past.message}")

@@ -39,6 +39,7 @@ class WorkloadInfo(NamedTuple):
     # What an earlier scheduler decided. This one remembers its own moves.
     moved_at: float | None = None
     moving_to: "Assignment | None" = None
+    moving_for: str = ""  # a UID
 
 
 class AssignedPodSet(NamedTuple):

@@ -18,8 +18,8 @@ from kuota.scheduling.placement.demand import Demand
 from kuota.scheduling.placement.placer import Placer
 from kuota.scheduling.reasons import Unsuitable
 
-TRIES = 16
-MOST_MOVES = 100  # for one Workload
+_TRIES = 16
+_MOST_HOLDERS = 500  # in all tries together
 
 Placements = dict[str, Placement]  # by the name of the pod set
 
@@ -37,9 +37,10 @@ class Relocator:
 
     def search(self, too_many: Callable[[list[int]], Iterable[int]]) -> Relocation | None:
         """`too_many` names those of a set that may not be stopped together with the rest."""
-        left = [position for position, holder in enumerate(self._holders) if self._could_leave(holder)]
-        for _ in range(TRIES):
-            if not (chosen := self.in_the_way(left)) or len(chosen) > MOST_MOVES:
+        left = self._could_leave()
+        tried = 0
+        for _ in range(_TRIES):
+            if not (chosen := self.in_the_way(left)) or (tried := tried + len(chosen)) > _MOST_HOLDERS:
                 break
             if not (stuck := set(too_many(chosen))):
                 found = self._relocate(chosen)
@@ -98,12 +99,19 @@ class Relocator:
                     moves[position] = found
         return Relocation(placements, moves)
 
-    def _could_leave(self, holder: Assignment) -> bool:
-        """Whether there is room anywhere for even one of its pods."""
-        members = [each for demand in self._demands_of(holder) for each in (demand, demand.leader) if each]
-        return len(members) == len(holder.placements) and any(
-            each.flavor.rooms(each.kind._replace(slices=()), NOW).usable[0] for each in members
-        )
+    def _could_leave(self) -> list[int]:
+        """Those for which there is room anywhere for even one pod."""
+        known: dict[object, bool] = {}
+        alike = [
+            tuple((pods.placement and pods.placement.pods, *pods.flavors.values()) for pods in holder.pod_sets)
+            for holder in self._holders
+        ]
+        for key, holder in zip(alike, self._holders, strict=True):
+            if key not in known:
+                members = [each for demand in self._demands_of(holder) for each in (demand, demand.leader) if each]
+                rooms = (each.flavor.rooms(each.kind._replace(slices=()), NOW) for each in members)
+                known[key] = len(members) == len(holder.placements) and any(each.usable[0] for each in rooms)
+        return [position for position, key in enumerate(alike) if known[key]]
 
     def _demands_of(self, holder: Assignment) -> list[Demand]:
         demands = self._placer.demands(holder, [placement.pods for placement in holder.placements])

@@ -1,7 +1,7 @@
 """Moves jobs that can resume to other nodes, for a Workload that has quota but no place."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kuota.scheduling.assignment.assigners import Assigners
@@ -15,7 +15,7 @@ from kuota.scheduling.placement.relocation import Relocator
 from kuota.scheduling.placement.stored import with_nodes
 from kuota.scheduling.policies.base import Policy
 from kuota.scheduling.policies.movers import Movers, Obstacle
-from kuota.scheduling.reasons import Unsuitable
+from kuota.scheduling.reasons import AWAITING_MOVES, Unsuitable
 from kuota.scheduling.state.queues import ClusterQueueState, CohortTree
 from kuota.scheduling.state.scheduler_state import SchedulerState
 
@@ -46,12 +46,16 @@ class Defragment(Policy):
     def on_alarm(self, entry: Entry, now: float) -> None:
         if not (destination := entry.info.moving_to) or entry.planned or entry.moved_at is not None:
             return
+        if entry.info.inadmissible and not entry.reserved:  # Its sizer may have yet to answer.
+            return
         destination = with_nodes(self.state.placer, destination, None)
         if not entry.reserved:
             self.hold_again(entry, destination)
         elif self._is_free(destination):
             self.state.plan_move(entry, destination)
         entry.moved_at = entry.info.moved_at or now
+        if waiting := self.state.entries.get(entry.info.moving_for):
+            self._hold_vacated(waiting, now)
 
     def review(self, entry: Entry, queue: ClusterQueueState, plan: Plan) -> Plan:
         """Moves go before preemption, but a resizable Workload that can start at a smaller size does that."""
@@ -130,21 +134,41 @@ class Defragment(Policy):
                 return MoveOutlook({running[each]: obstacles[running[each]] for each in positions}, False)
         return None
 
+    def _hold_vacated(self, entry: Entry, now: float) -> None:
+        """Hold the place that moves are clearing for a Workload, if they were all begun."""
+        if not (queue := self.state.pending_in.get(entry)):
+            return
+        for by_quota, demands in self._with_quota(entry, queue, entry.shapes.listed):
+            if not isinstance(found := self.state.placer.place(demands, SOON), Demand):
+                queue.tree.now = now
+                self.state.await_victims(entry, queue, by_quota.assignment.placed(found), AWAITING_MOVES)
+                self.state.wake(queue.tree, {})
+                return
+
     def _placeless(self, entry: Entry, queue: ClusterQueueState, plan: Plan) -> Iterator[tuple[Plan, list[Demand]]]:
-        """The shapes and flavors for which it has quota, and for which other Workloads are on the nodes."""
+        """Where it has quota, and other Workloads are on the nodes."""
+        placer, shapes = self.state.placer, [plan.assignment.shape] if plan.fit > Fit.BLOCKED else entry.shapes.listed
+        for by_quota, demands in self._with_quota(entry, queue, shapes):
+            if not placer.fits(demands, SOON) and placer.fits(demands, EVER):
+                yield by_quota, demands
+
+    def _with_quota(
+        self, entry: Entry, queue: ClusterQueueState, shapes: Sequence[WorkloadShape]
+    ) -> Iterator[tuple[Plan, list[Demand]]]:
+        """For each shape and each flavor whose placements name nodes, if the quota is free."""
         placer, assigner = self.state.placer, self.assigners.get(entry, queue, preempting=False)
-        flavors = [name for name in queue.placed_flavors if name not in queue.placed_later]
-        for shape in [plan.assignment.shape] if plan.fit > Fit.BLOCKED else entry.shapes.listed[:_SHAPES]:
+        flavors = [] if queue.placed_later else queue.placed_flavors
+        for shape in shapes[:_SHAPES]:
             for flavor in flavors:
                 avoid = frozenset((pods.name, other) for pods in shape for other in {*queue.placed_flavors} - {flavor})
                 by_quota = assigner.plan_shape(shape, avoid)
                 usage = by_quota.assignment.usage
-                if by_quota.fit is not Fit.BLOCKED or not (queue.fits(usage, PLANNED) and queue.fits(usage, RESERVED)):
+                if not (usage and queue.fits(usage, PLANNED) and queue.fits(usage, RESERVED)):
                     continue
                 demands = placer.demands(by_quota.assignment, shape)
-                if isinstance(demands, Unsuitable) or not all(each.flavor.layout.names_nodes for each in demands):
+                if isinstance(demands, Unsuitable) or not demands:
                     continue
-                if not placer.fits(demands, SOON) and placer.fits(demands, EVER):
+                if all(each.flavor.layout.names_nodes for each in demands):
                     yield by_quota, demands
 
     def _with_moves(

@@ -15,7 +15,7 @@ BUDGET_LAG = 60  # For so many seconds a PodDisruptionBudget may not yet count t
 class Obstacle(StrEnum):
     """Why a Workload stays where it is, worded to follow its name."""
 
-    NOT_RESUMABLE = "cannot resume"
+    NOT_RESUMABLE = "is not known to resume after a stop"
     HIGHER_PRIORITY = "has a higher priority"
     CANNOT_RESTART = "could not start again at once"
     DISRUPTION_BUDGET = "is covered by a PodDisruptionBudget that allows no such stop now"
@@ -85,6 +85,6 @@ class Movers:
 
 
 def _has_nodes(entry: Entry) -> bool:
-    """Where a placement names only racks, kube-scheduler could put a moved pod right back."""
+    """A placement that names only racks could not record a move within one."""
     placements = entry.reserved.placements if entry.reserved else []
     return bool(placements) and all(placement.names_nodes for placement in placements)
