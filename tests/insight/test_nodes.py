@@ -56,6 +56,8 @@ def test_fragmented_nodes():
     assert answer.details == [
         "16 GPUs are free in flavor gpu, but no node has 8.",
         "It cannot preempt, because the queue's preemption.withinClusterQueue is Never.",
+        "In its way: workload/r2-n1 and workload/r2-n2."
+        " Moving them would not help, since no other place was found for them.",
     ]
     assert [advice.text for advice in answer.advice] == ["It would start now with 8 GPUs (4 GPUs in each pod)."]
     assert parse_time(answer.start.time) == pytest.approx(time.time() + 3600, abs=120)
@@ -69,6 +71,7 @@ def test_the_best_rack_is_named_with_the_numbers_of_now():
     assert world.text("a", "big").endswith(
         "40 GPUs are free in flavor gpu, but no rack has room for its 4 pods (the best, r2, holds 3)."
         " The jobs that it may preempt would not clear enough room on the nodes."
+        " In its way: workload/r2-n4. Moving it would not help, since no other place was found for it."
         " It would start now if it preferred one rack instead of requiring it."
         " It would start now with 24 GPUs (3 pods instead of 4)."
         " It would start now with priority class low, by preempting 1 job."
