@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import moves
 from kuota.api.errors import InvalidError
 from kuota.api.topology import HOSTNAME
 from kuota.simulate.conclusions import conclusions
@@ -15,7 +16,7 @@ from kuota.simulate.report import html_report, time_ticks
 from kuota.simulate.setups import build_setups
 from kuota.simulate.summary import tables_of, warnings
 from kuota.simulate.trace import read_trace
-from tests.builders import GPU, PREEMPTING, cluster_queue, kueue
+from tests.builders import GPU, PREEMPTING, SHARED, cluster_queue, kueue, needs_shared
 from tests.scheduling.placement.racks import RACK, flavor, topology
 
 HEADER = "name,queue,submit_s,duration_s,gpus,gpus_per_pod"
@@ -53,6 +54,24 @@ def test_a_job_waits_beside_stranded_gpus():
     _, sizes, nodes = tables_of([result])
     assert [row[:3] for row in sizes.rows] == [["2", "2", "0.0"], ["6", "1", "0.0"], ["8", "1", "50.0"]]
     assert nodes.rows == [["q.yaml", "2", "16", "18", "0"]]
+
+
+def test_a_move_costs_a_restart_and_is_neither_a_preemption_nor_a_resize():
+    objects = setup()
+    objects[-2]["metadata"]["annotations"] = {"kuota.dev/defragment": "true"}
+    result = simulation(FRAGMENTING.replace("7200,2,2", "7200,2,2,true"), objects, ",resumable").run()
+    *_, moved, large = result.runs
+    assert (large.first_start, moved.end) == (600, 1 + 7200 + 300)
+    assert (moved.moves, moved.preemptions, moved.resizes) == (1, 0, 0)
+    assert tables_of([result])[-1].rows[0][-1] == "1"
+    assert starts(FRAGMENTING, objects)["large"] == 3600
+
+
+@needs_shared
+def test_with_moves_large_jobs_of_the_philly_trace_wait_about_as_long_as_with_no_nodes():
+    trace = read_trace((SHARED / "traces/philly-week1.csv").read_bytes(), "philly")
+    limit, moving = (moves.mean_wait(moves.play(trace, 14, policy), True) for policy in moves.POLICIES[::2])
+    assert moving <= 1.1 * limit
 
 
 @pytest.mark.parametrize(

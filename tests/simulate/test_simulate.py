@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -143,6 +144,11 @@ def test_the_example_compares_two_set_ups(tmp_path):
     assert waits[0] > waits[1] and done.stderr == ""
     rows = list(csv.DictReader((tmp_path / "jobs.csv").read_text().splitlines()))
     assert len(rows) == 240 and all(float(row["end_s"]) > float(row["first_start_s"]) for row in rows)
+
+
+def test_the_example_with_nodes_shows_moves():
+    done = kuota("simulate", *sorted(EXAMPLES.glob("nodes/*.yaml")), "--trace", EXAMPLES / "nodes/trace.csv")
+    assert re.search(r"8 or more GPUs wait \S+ minutes \(down from .* [0-9]+ moves", done.stdout) and done.stderr == ""
 
 
 def test_users_text_stays_text(tmp_path):
