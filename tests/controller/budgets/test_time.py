@@ -85,6 +85,24 @@ def test_a_budget_stays_spent_when_jobs_are_deleted_and_the_controller_dies(spac
     eventually(space.running, {"b"})
 
 
+def test_a_job_that_is_deleted_while_the_records_are_being_loaded_is_billed(space):
+    cluster = space.cluster
+    space.queue(3600)
+    space.create(job("a", gpus=3600))
+    eventually(lambda: space.pods("a", "Running"))
+    with cluster.behind_proxy() as proxy:
+        cluster.kill()
+        proxy.fails = lambda request: request.path.endswith("/kueue-system/configmaps")
+        cluster.revive()
+        eventually(lambda: proxy.injected["500"], seconds=60)
+        space.delete("Job", "a")
+        eventually(lambda: space.workloads("a") + space.pods(), [])
+        tries = proxy.injected["500"]
+        eventually(lambda: proxy.injected["500"] > tries)  # By then its watch has told it.
+        proxy.fails = lambda request: False
+        eventually(lambda: space.name in cluster.kuota("usage", "--by", "namespace", "-o", "csv"), seconds=40)
+
+
 def test_malformed_annotations_are_refused_with_an_example(space):
     space.queue(1)
     for key, example in {"budget": "500 GPU-hours a week", "min_runtime": "1h30m", "backfill": '"true"'}.items():

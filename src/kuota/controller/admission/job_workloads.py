@@ -18,6 +18,10 @@ class JobWorkloads:
     def jobs(self) -> Iterable[JobRef]:
         return [*self._stored.keys(), *self._deleted]
 
+    @property
+    def all_deleted(self) -> list[Workload]:
+        return list(self._deleted_by_key.values())
+
     def of(self, job: JobRef) -> list[Workload]:
         return [*self._deleted.get(job, {}).values(), *self._stored.get(job)]
 

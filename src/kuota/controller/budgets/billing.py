@@ -45,7 +45,8 @@ class Billing:
         """Before the first admission, so that a spent budget stays spent."""
         await persist(self._load, self._namespace)
         workloads = self._caches.workloads
-        for workload in sorted(workloads.items.values(), key=lambda workload: _finished_at(workload) or math.inf):
+        charged = [*workloads.items.values(), *self._sync.workloads.by_job.all_deleted]
+        for workload in sorted(charged, key=lambda workload: _finished_at(workload) or math.inf):
             workloads.tell(self._on_workload, None, workload)
         self._sync.workloads.on_change.add(self._on_workload)
         self._sync.queues.on_edit.add(self._on_queue)
