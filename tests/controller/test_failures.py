@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from tests.builders import GPU, PREEMPTING, group, job, workload
+from tests.builders import GPU, KUEUE, PREEMPTING, group, job, workload
 from tests.harness import condition, eventually, stays
-from tests.kinds import runtime, trainjob
+from tests.kinds import KINDS, runtime, trainjob
 
 
 def test_sigkill_again_and_again_under_load(space, witness):
@@ -131,6 +131,26 @@ def test_such_a_job_is_charged_on_whichever_flavor_it_runs(space):
     eventually(lambda: "next" in space.running())
     assert not space.pods("stray", "Running")
     assert "on-spot" in space.running()
+
+
+@pytest.mark.parametrize("kind", ["Job", "RayJob"])
+def test_a_job_that_loses_its_workload_during_an_outage_is_not_tied_to_its_last_admission(space, kind):
+    def quota(flavor, gpus):
+        return [group({flavor: {GPU: gpus, "cpu": 10, "memory": "10Gi"}})]
+
+    def pools():
+        running = (pod["spec"] for pod in space.pods("a", "Running"))
+        return [pod["nodeSelector"]["node-type"] for pod in running if GPU in str(pod["containers"])]
+
+    partly = {KUEUE + "job-min-parallelism": "1"} if kind == "Job" else {}
+    space.queue(quota("spot-pool", 1 if partly else 2))
+    space.create(*KINDS[kind]("a", annotations=partly))
+    eventually(pools, ["spot"] * (1 if partly else 2))
+    space.patch("ClusterQueue", space.own("main"), {"spec": {"resourceGroups": quota("on-demand-pool", 2)}})
+    space.cluster.kill()
+    space.delete("Workload", space.workload("a")["metadata"]["name"])
+    space.cluster.revive()
+    eventually(pools, ["on-demand"] * 2, seconds=60)
 
 
 @pytest.mark.parametrize("deleted", ["Workload", "both"])

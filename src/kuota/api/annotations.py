@@ -27,6 +27,7 @@ _ON_FLAVORS = (PREFIX + "gpu-memory", PREFIX + "gpu-tflops")
 _WRITTEN_BY_KUOTA = (
     *resizing.RECORDS,
     timing.DEADLINE,
+    names.BEFORE_START,
     names.MADE_FOR,
     names.PINNED_BY_JOB,
     names.V1BETA1_SPELLING,

@@ -45,6 +45,7 @@ WORKER_POD = _KUEUE + "multikueue-worker-workload-pod"
 DISPATCHED = _KUOTA + "dispatched"  # a finalizer: the Workload must outlive its copy on a worker
 PINNED_BY_JOB = _KUOTA + "pinned-by-job"
 MADE_FOR = _KUOTA + "made-for"  # the reservation that a copy or a request belongs to
+BEFORE_START = _KUOTA + "before-start"  # on a pod template: what the start changed
 POD_OF = _KUOTA + "job-uid"
 QUOTA_GATE = _KUOTA + "quota"  # on a pod of an admitted job, while there is no quota for that pod
 V1BETA1_SPELLING = _KUOTA + "v1beta1"

@@ -6,6 +6,7 @@ A change that takes several writes does one step for each call, and is called un
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple, Self
 
@@ -14,11 +15,13 @@ from kuota.api.documents import Json, dig, put
 from kuota.api.errors import KuotaError
 from kuota.api.topology_request import UNCONSTRAINED, UNRANKED, RankLabels
 from kuota.api.workload import PodSet
-from kuota.jobs import templates
+from kuota.jobs import before_start, templates
 from kuota.jobs.job_object import JobObject, Outcome
 from kuota.jobs.templates import Placement
 
-PLACEMENT_KEYS = frozenset({UNCONSTRAINED, names.POD_INDEX_OFFSET}).union(*names.POD_ACCOUNT_KEYS.values())
+PLACEMENT_KEYS = frozenset({UNCONSTRAINED, names.POD_INDEX_OFFSET, names.BEFORE_START}).union(
+    *names.POD_ACCOUNT_KEYS.values()
+)
 
 
 class UnqueueableError(KuotaError):
@@ -65,6 +68,10 @@ class Job(JobObject, ABC):
     def restore(self, original: Sequence[PodSet]) -> None:
         """Undo what `start` added, once the pods are gone."""
 
+    def pod_sets_before_start(self) -> list[PodSet]:
+        """For `restore`, where the job shows a start that was never undone. Otherwise there are none."""
+        return []
+
     def guard(self, before: Self) -> None:
         """Undo, or refuse with InvalidError, what a user's edit may not change."""
 
@@ -106,7 +113,7 @@ class SuspendableJob(Job):
 
     def start(self, placements: list[Placement]) -> None:
         for role, placement in zip(self.roles(), placements, strict=True):
-            templates.place(role.template, placement)
+            before_start.place_and_note(role.template, role.replicas, placement)
         put(self.obj, self.suspend_path, False)
 
     def restore(self, original: Sequence[PodSet]) -> None:
@@ -114,6 +121,12 @@ class SuspendableJob(Job):
         for role in self.roles():
             if role.name.lower() in by_name:
                 templates.unplace(role.template, by_name[role.name.lower()].unpack())
+
+    def pod_sets_before_start(self) -> list[PodSet]:
+        with suppress(UnqueueableError):  # The step that needs its pod sets will say why.
+            if any(before_start.has_note(role.template) for role in self.roles()):
+                return [before_start.as_noted(pod_set) for pod_set in self.pod_sets()]
+        return []
 
     def guard(self, before: Self) -> None:
         if self.running != before.running:

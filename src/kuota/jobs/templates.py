@@ -14,6 +14,7 @@ from kuota.api.pods import PodSize, pod_requests
 from kuota.api.topology_request import UNRANKED, RankLabels, read_request
 from kuota.api.workload import PodSet
 
+PLACED_FIELDS = ("nodeSelector", "tolerations", "schedulingGates")
 _MAPS = ("metadata.labels", "metadata.annotations", "spec.nodeSelector")
 _LISTS = ("spec.tolerations", "spec.schedulingGates")
 

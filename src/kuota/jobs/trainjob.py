@@ -22,7 +22,6 @@ _GROUP = "trainer.kubeflow.org"
 RUNTIMES = Resource(_GROUP, "v1alpha1", "TrainingRuntime", "trainingruntimes")
 CLUSTER_RUNTIMES = Resource(_GROUP, "v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
 _NODE = "node"  # the name of the trainer's container, and of MPI's replicated job for workers
-_PLACED_FIELDS = ("nodeSelector", "tolerations", "schedulingGates")
 _POD = "template.spec.template"
 
 
@@ -84,7 +83,7 @@ class FixedTrainJob(ManagedJob):
             templates.place(role.template, placement)
             placed[role.name] = {
                 "metadata": {"labels": placement.labels, "annotations": placement.annotations},
-                "spec": {k: v for k in _PLACED_FIELDS if (v := role.template["spec"].get(k))},
+                "spec": {k: v for k in templates.PLACED_FIELDS if (v := role.template["spec"].get(k))},
             }
         # Trainer 2.2 takes these only from a job that stays suspended.
         patches = self._patches

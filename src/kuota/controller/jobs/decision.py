@@ -88,6 +88,8 @@ def _ended(seen: Observed, outcome: Outcome) -> Plan:
 def _waiting(job: Job, workload: Workload | None) -> Plan:
     """Give a job that is not running a Workload, and keep that in step with it."""
     plan: Plan = [steps.Edit(change) for change in _undo(job)]
+    if workload is None and (original := job.pod_sets_before_start()):  # Or it would be tied to its last flavor.
+        plan = [steps.AwaitPods(), steps.Restore([lambda: job.restore(original)]), *plan]
     unfinished = workload if workload and not workload.finished else None
     if job.meta.deletion_timestamp:
         plan += [steps.Finish("OwnerNotFound", "Its job is being deleted")] if unfinished else []
