@@ -2,7 +2,9 @@
 
 import json
 
-from tests.builders import job, kueue
+from kuota.api.topology import HOSTNAME
+from kuota.sandbox.racks import RACK
+from tests.builders import GPU, job, kueue
 from tests.controller.explain.test_watching import running
 from tests.harness import Cluster, Space, eventually
 from tests.hosting import hosting, on_loopback
@@ -32,6 +34,22 @@ def test_status_explain_its_advice_and_trace_hold_under_kueue():
             space.create(job("advised", pods=2, gpus=1))
             assert any("4/4" in line for line in lines)
         eventually(space.running, {"first", "advised"})
+
+        # Kueue places one pod on each of the sandbox's four nodes.
+        space.create(
+            kueue("Topology", "racks", spec={"levels": [{"nodeLabel": RACK}, {"nodeLabel": HOSTNAME}]}),
+            kueue("ResourceFlavor", "racked", spec={"nodeLabels": {f"{GPU}.present": "true"}, "topologyName": "racks"}),
+        )
+        space.queue(100, "racked", flavor="racked")
+        space.create(job("spread", "racked", pods=4, gpus=5))
+        eventually(lambda: len(space.pods("spread", "Running")), 4, SLOW)
+        space.create(job("whole", "racked", gpus=8))
+        eventually(lambda: space.state("whole")[0], "False", SLOW)
+        assert "GPUs are free in flavor racked, but no node has 8" in cluster.kuota(
+            "explain", "job/whole", "-n", "team"
+        )
+        (flavor,) = json.loads(cluster.kuota("status", "--nodes", "-o", "json"))["domains"]
+        assert flavor["used"] >= 20 and flavor["stranded"] == 32 - flavor["used"] and len(flavor["children"]) == 2
 
         space.finish("first")
         eventually(lambda: space.state("first", "Finished")[0], "True", SLOW)
