@@ -178,6 +178,15 @@ def test_what_another_webhook_adds_to_a_pod_is_charged_and_goes_before_waiting_j
     assert (witness.peak_running, space.running()) == (3, {"meshed"})
 
 
+def test_a_pod_that_is_let_in_and_then_refused_is_charged_only_until_the_request_has_timed_out(space):
+    space.queue(2)
+    (pod,) = run(space, gpus=1)
+    with space.cluster.failing(space, "pods", "true", operations=["CREATE"]), pytest.raises(Refused):
+        space.create(like(pod, "first-extra"))
+    eventually(space.usage, {GPU: "2"})
+    eventually(space.usage, {GPU: "1"}, seconds=60)
+
+
 def test_an_outage_blocks_only_the_pods_of_queued_jobs(space):
     space.queue(1)
     (pod,) = run(space, gpus=1)

@@ -9,7 +9,7 @@ from kuota.controller.pods.queued_pod import PodDemand, QueuedPod
 class WorkloadPods:
     """A pod counts from the moment at which kuota lets it in, which is before any watch shows that."""
 
-    __slots__ = ("admitted", "awaiting_quota", "expected", "pods", "started", "stopping", "unschedulable")
+    __slots__ = ("admitted", "awaiting_quota", "creating", "expected", "pods", "started", "stopping", "unschedulable")
 
     def __init__(self) -> None:
         # All by the pod's name.
@@ -17,6 +17,7 @@ class WorkloadPods:
         self.awaiting_quota: dict[str, QueuedPod] = {}
         self.unschedulable: dict[str, QueuedPod] = {}
         self.expected: dict[str, PodDemand] = {}  # let in, and not yet seen stored or ungated
+        self.creating: dict[str, float] = {}  # those of them that are not stored yet, and until when they could be
         self.started = Counter[PodDemand]()  # with those that are expected
         self.stopping = 0  # how many of them
         self.admitted: Workload | None = None  # its last version with an admission, which has the pods' flavors
@@ -34,6 +35,7 @@ class WorkloadPods:
         self._count(demand, 1)
 
     def stop_expecting(self, name: str) -> None:
+        self.creating.pop(name, None)
         if demand := self.expected.pop(name, None):
             self._count(demand, -1)
 

@@ -5,7 +5,6 @@ are late pods, replacements of pods that are still stopping, and pods that anoth
 quota if there is some.
 """
 
-import asyncio
 import time
 
 from kuota.api import names, quantity
@@ -33,7 +32,6 @@ class QuotaGate:
         self._waiting: set[str] = set()  # keys of the Workloads that have gated pods
         self._told: dict[str, set[str]] = {}  # of those, the pods that have had their Event
         self._sent: dict[str, set[str]] = {}  # by Workload: the versions of its pods that have been ungated
-        self._expiries: dict[tuple[str, str], asyncio.TimerHandle] = {}  # by Workload and pod
         self._leading = False
 
     def start(self, work: WorkQueue, events: Events) -> None:
@@ -57,7 +55,8 @@ class QuotaGate:
         if not dry_run:
             self._client.before_write()  # Letting it in is as good as a write, and needs the Lease as much.
             self._pod_sync.expect(name, demand)
-            self._give_up_later(demand.workload, name)
+            self._account[demand.workload].creating[name] = time.monotonic() + _REQUEST_SECONDS
+            self._work.add(self._give_up_on_creates, demand.workload, Lane.QUOTA, after=_REQUEST_SECONDS)
         return True
 
     async def reconcile(self, key: str) -> float | None:
@@ -126,16 +125,15 @@ class QuotaGate:
                 message = f"Its job's pods take all that was admitted, and the queue does not have {amounts} free"
                 self._events.on_pod(pod.metadata, "WaitingForQuota", message)
 
-    def _give_up_later(self, key: str, name: str) -> None:
-        if earlier := self._expiries.get((key, name)):
-            earlier.cancel()
-        self._expiries[key, name] = asyncio.get_running_loop().call_later(_REQUEST_SECONDS, self._give_up_on, key, name)
-
-    def _give_up_on(self, key: str, name: str) -> None:
-        del self._expiries[key, name]
-        if (pods := self._account.get(key)) and name in pods.expected and name not in pods.pods:
-            pods.stop_expecting(name)
+    async def _give_up_on_creates(self, key: str) -> float | None:
+        if (pods := self._account.get(key)) is None:
+            return None
+        now = time.monotonic()
+        if overdue := [name for name, deadline in pods.creating.items() if deadline <= now]:
+            for name in overdue:
+                pods.stop_expecting(name)
             self._pod_sync.update(key)
+        return min(pods.creating.values()) - now if pods.creating else None
 
     def _on_pods(self, key: str) -> None:
         pods = self._account.get(key)

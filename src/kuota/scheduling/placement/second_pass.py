@@ -42,8 +42,8 @@ def replace_nodes(placer: Placer, assignment: Assignment, failed: Collection[str
     for demand in singles:
         leaves, nodes = demand.flavor.tree.leaves, old[demand.pods.name].nodes
         sound = {host: pods for host, pods in nodes if host not in failed and placer.capacity.nodes.info(host)}
-        if strays := sorted(sound.keys() - leaves.keys()):  # Nobody can tell what is near those.
-            return Unsuitable(f"has pods on {strays[0]}, which is no longer a node of flavor {demand.flavor.name}")
+        if unknown := sorted(sound.keys() - leaves.keys()):  # Nobody can tell what is near those.
+            return Unsuitable(f"has pods on {unknown[0]}, which is no longer a node of flavor {demand.flavor.name}")
         kept[demand.pods.name] = Counter({leaves[host]: pods for host, pods in sound.items()})
     with placer.capacity.trial() as trial:
         trial.hold([Placement(_SLOT, (), (), nodes=tuple((host, _ALL_SLOTS) for host in failed))], NOW)
