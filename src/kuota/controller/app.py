@@ -38,7 +38,7 @@ from kuota.kube.workqueue import persist
 T = TypeVar("T")
 _DRAIN_SECONDS = 5
 _START_ATTEMPTS = 30  # Loading the certificate alone takes some twenty reads in a row.
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Most objects die with their request, and are not worth a scan.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Most objects die with their request, and are not worth a scan.
 
 log = logging.getLogger(__name__)
 
