@@ -38,13 +38,14 @@ class Step(NamedTuple):
     caption: str
     submit: list[Manifest]
     until: dict[str, str]  # the state that each of these jobs must reach before the next step
+    ending: tuple[str, ...] = ()  # Jobs run until a step lets them end, so a slow machine tells the same story.
     afresh: int = 0  # If set, the earlier jobs are deleted first, and there are this many GPUs from now on.
 
 
-def _pod(gpus: int, seconds: int) -> Json:
+def _pod(gpus: int) -> Json:
     container = {"name": "train", "image": "example.com/fine-tune", "resources": {"limits": {GPU: gpus}}}
     return {
-        "metadata": {"annotations": {RUN_FOR: f"{seconds}s", STOP_AFTER: "1s"}},
+        "metadata": {"annotations": {RUN_FOR: "1h", STOP_AFTER: "1s"}},
         "spec": {"restartPolicy": "Never", "containers": [container]},
     }
 
@@ -56,20 +57,20 @@ def _queued(resource: Resource, name: str, spec: Json, labels: Json | None = Non
     return resource, job
 
 
-def _job(name: str, gpus: int, seconds: int, urgent: bool = False) -> Manifest:
+def _job(name: str, gpus: int, urgent: bool = False) -> Manifest:
     labels = {names.PRIORITY_CLASS: "urgent"} if urgent else {}
-    return _queued(resources.JOBS, name, {"template": _pod(gpus, seconds)}, labels)
+    return _queued(resources.JOBS, name, {"template": _pod(gpus)}, labels)
 
 
-def _in_one_rack(name: str, pods: int, gpus: int, seconds: int) -> Manifest:
-    template = _pod(gpus, seconds)
+def _in_one_rack(name: str, pods: int, gpus: int) -> Manifest:
+    template = _pod(gpus)
     template["metadata"]["annotations"][REQUIRED] = RACK
     spec = {"parallelism": pods, "completions": pods, "template": template}
     return _queued(resources.JOBS, name, spec, {names.QUEUE: "racks"})
 
 
-def _shrinkable(name: str, seconds: int) -> Manifest:
-    roles = {role: {"replicas": count, "template": _pod(2, seconds)} for role, count in (("Master", 1), ("Worker", 3))}
+def _shrinkable(name: str) -> Manifest:
+    roles = {role: {"replicas": count, "template": _pod(2)} for role, count in (("Master", 1), ("Worker", 3))}
     asks = {resizing.GPUS: "8,4,2", resizing.RESUMABLE: "true", resizing.GROW_AFTER: "3s"}
     return _queued(PyTorchJob.resource, name, {"pytorchReplicaSpecs": roles}, None, **asks)
 
@@ -97,50 +98,55 @@ QUEUES: list[Manifest] = [
     *_queue("gpus", "team", "gpu", GPUS),
     *_queue("racks", "racks", "racked", RACKS_GPUS),
 ]
+_FIRST_JOBS = ("tune-llama", "tune-granite", "tune-mistral", "urgent-eval")
 STEPS = [
     Step(
         "Three jobs ask for 4 GPUs each, and the queue has 8. Two run; one waits.",
-        [_job("tune-llama", 4, 9), _job("tune-granite", 4, 5), _job("tune-mistral", 4, 2)],
+        [_job("tune-llama", 4), _job("tune-granite", 4), _job("tune-mistral", 4)],
         {"tune-llama": "Running", "tune-granite": "Running", "tune-mistral": "Waiting"},
     ),
     Step(
         "An urgent job arrives, and preempts the newest one.",
-        [_job("urgent-eval", 4, 3, urgent=True)],
+        [_job("urgent-eval", 4, urgent=True)],
         {"urgent-eval": "Running", "tune-granite": "Waiting"},
     ),
     Step(
         "Each job that finishes gives its GPUs back, and the next in line starts.",
         [],
-        dict.fromkeys(("tune-llama", "tune-granite", "tune-mistral", "urgent-eval"), "Finished"),
+        dict.fromkeys(_FIRST_JOBS, "Finished"),
+        ending=_FIRST_JOBS,
     ),
     Step(
         "A PyTorchJob asks for 8 GPUs while 4 are taken. It accepts 4, so it shrinks and starts now.",
-        [_job("short-eval", 4, 4), _shrinkable("tune-qwen", 60)],
+        [_job("short-eval", 4), _shrinkable("tune-qwen")],
         {"tune-qwen": "Shrunk"},
     ),
     Step(
         "It resumes from checkpoints, so when the rest come free it is restarted at its full size.",
         [],
         {"tune-qwen": "Running"},
+        ending=("short-eval",),
     ),
     Step(
         "Another queue knows its nodes: two racks, each with two nodes of 8 GPUs. Two jobs are placed, a rack each.",
-        [_in_one_rack("embed", 2, 5, 6), _in_one_rack("distill", 2, 5, 60)],
+        [_in_one_rack("embed", 2, 5), _in_one_rack("distill", 2, 5)],
         {"embed": "Running", "distill": "Running"},
         afresh=RACKS_GPUS,
     ),
     Step(
         "There is quota for a pod of 8 GPUs, but no node could run it. So it waits, and holds nothing.",
-        [_in_one_rack("pretrain", 1, 8, 60)],
+        [_in_one_rack("pretrain", 1, 8)],
         {"pretrain": "Waiting"},
     ),
-    Step("When a whole node comes free, it is placed there.", [], {"pretrain": "Running"}),
+    Step("When a whole node comes free, it is placed there.", [], {"pretrain": "Running"}, ending=("embed",)),
 ]
 
 
 _COLOURS = {"Running": "green", "Shrunk": "cyan", "Waiting": "yellow", "Stopping": "red", "Finished": "dim"}
 _STEP_SECONDS = 60
 _READING_SECONDS = 1.5
+_POLL_SECONDS = 0.1
+_LAST_RUN = "3s"
 
 
 @click.command("demo")
@@ -182,17 +188,12 @@ def _picture(rows: list[_Row], gpus: int) -> Group:
     return Group(bar, table)
 
 
-async def _create(client: Client, manifests: list[Manifest], pause: float) -> None:
-    for resource, body in manifests:
-        await client.create(resource, NAMESPACE, body)
-        await asyncio.sleep(pause)
-
-
 async def _play() -> None:
     console = Console(highlight=False)
     console.print("Starting a real Kubernetes control plane with simulated GPU nodes...")
     async with sandbox() as box:
-        await _create(box.client, QUEUES, 0)
+        for resource, body in QUEUES:
+            await box.client.create(resource, NAMESPACE, body)
         workloads = Informer(box.client, WORKLOADS, Workload)
         rows: dict[str, _Row] = {}
         gpus, clearing = GPUS, False
@@ -220,8 +221,7 @@ async def _play() -> None:
                         rows.clear()
                         gpus, clearing = step.afresh, False
                     console.print(f"\n{step.caption}", style="bold")
-                    await _create(box.client, step.submit, 0.3)
-                    await _reach(step.until, rows)
+                    await _take(step, box.client, rows)
                     await asyncio.sleep(_READING_SECONDS)
             finally:
                 watch.cancel()
@@ -237,9 +237,29 @@ async def _clear(client: Client, workloads: Informer[Workload]) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _reach(states: dict[str, str], rows: dict[str, _Row]) -> None:
-    for _ in range(_STEP_SECONDS * 20):
-        if all(job in rows and rows[job].state == state for job, state in states.items()):
-            return
-        await asyncio.sleep(0.05)
-    raise KuotaError(f"the demo waited in vain for {states}")
+async def _take(step: Step, client: Client, rows: dict[str, _Row]) -> None:
+    try:
+        async with asyncio.timeout(_STEP_SECONDS):
+            for resource, body in step.submit:
+                await client.create(resource, NAMESPACE, body)
+                while body["metadata"]["name"] not in rows:  # One at a time, so that their order is certain.
+                    await asyncio.sleep(_POLL_SECONDS)
+            while not all(job in rows and rows[job].state == state for job, state in step.until.items()):
+                await _let_end(step.ending, client)
+                await asyncio.sleep(_POLL_SECONDS)
+    except TimeoutError:
+        seen = {job: row.state for job, row in rows.items()}
+        raise KuotaError(f"the demo waited in vain for {step.until}, and has {seen}") from None
+
+
+async def _let_end(jobs: tuple[str, ...], client: Client) -> None:
+    for pod in await list_objects(client, resources.PODS, NAMESPACE, {}):
+        meta = pod["metadata"]
+        if (
+            meta["labels"].get("job-name") in jobs
+            and meta["annotations"][RUN_FOR] != _LAST_RUN
+            and "deletionTimestamp" not in meta
+        ):
+            await client.patch(
+                resources.PODS, NAMESPACE, meta["name"], {"metadata": {"annotations": {RUN_FOR: _LAST_RUN}}}
+            )
