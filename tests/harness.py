@@ -151,7 +151,10 @@ class Cluster:
         self.wait(install_crds(self.box.client, [stand_in_crd(Resource(group, version, kind, f"{kind.lower()}s"))]))
 
     def configure(self, settings):
-        if settings != self.settings or "kuota" not in self.box.processes.running:
+        process = self.box.processes.running.get("kuota")
+        if process and (ended := process.poll()) is not None:  # An earlier test has failed of that. Spare the rest.
+            print(f"kuota ended with status {ended}:", self.log()[-3000:])
+        if settings != self.settings or process is None or process.returncode is not None:
             self.kill()
             self.settings = settings
             self.wait(self.box.install_kuota(settings))

@@ -49,7 +49,9 @@ def test_an_admin_a_tenant_and_the_client_by_itself(cluster, fragmented, tmp_pat
     def answers():
         nodes = json.loads(cluster.kuota("status", "--within", name, "-o", "json"))
         explained = json.loads(cluster.kuota("explain", "job/big", "-n", name, "-o", "json"))
-        return nodes["domains"], explained["details"], explained["advice"]
+        # The small jobs are alike, so any of them may be named as the one in its way.
+        details = [re.sub(r"job/small\d", "job/small", line) for line in explained["details"]]
+        return nodes["domains"], details, explained["advice"]
 
     live = answers()
     assert live[1][0] == NO_NODE.format(name)

@@ -193,8 +193,9 @@ def test_no_node_is_overbooked_whenever_kuota_is_killed(space):
         assert not any(condition(pod, "PodScheduled") == ("False", "Unschedulable") for pod in space.pods())
 
     space.patch("ClusterQueue", space.own("main"), {"spec": {"stopPolicy": "Hold"}})
-    for name, (pods, gpus) in sizes.items():
-        space.create(in_one_rack(name, pods, gpus))
+    # Priorities fix their order, since a restart may reorder jobs that were created in one second.
+    for (name, (pods, gpus)), priority in zip(sizes.items(), ("high", "medium", "low"), strict=True):
+        space.create(in_one_rack(name, pods, gpus, priority=priority))
         space.workload(name)
     space.patch("ClusterQueue", space.own("main"), {"spec": {"stopPolicy": "None"}})
     space.cluster.kill()
